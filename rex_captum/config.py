@@ -1,0 +1,88 @@
+"""The settings of a REX run."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+Output = Literal["auto", "logits", "probabilities"]
+Floodlights = Literal["shared", "independent"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class REXConfig:
+    """Settings for ranking and search. Where a default is None, REX chooses from the input.
+
+    Args:
+        max_explanations: The most explanations to return for an image.
+        max_overlap: The largest Dice overlap between two explanations. 1 keeps every distinct find.
+        superpixel: The atomic superpixel's side in pixels. By default it scales with the image.
+        minimal: Drain until no single superpixel can be dropped. This costs passes, and leaves
+            shapes that are harder to read.
+        margin: The lead in logits that the target must keep over every other class.
+        confidence_floor: How far the target's probability must rise from the blank image's (0)
+            to the whole image's (1). 0 is the paper's top-1 rule. By default it rises as classes
+            get fewer.
+        iterations: Random partitions to average in the ranking. By default 1 for explain and
+            12 for attribute.
+        split_shape: Both parameters of the beta-binomial that places a split. Higher is more even.
+        floodlights: Whether floodlights share what they learn and keep clear of each other's
+            finds, or run independently from random starts as in the paper.
+        output: What the model returns. A single output between 0 and 1 could be either.
+        batch_size: The most images in one model call. By default it suits the device.
+        max_passes: The most model passes for one image, the whole and the blank image included.
+        seed: Seeds the private random generators.
+    """
+
+    max_explanations: int = 10
+    max_overlap: float = 0.0
+    superpixel: int | None = None
+    minimal: bool = False
+    margin: float = 0.0
+    confidence_floor: float | None = None
+    iterations: int | None = None
+    split_shape: float = 3.0
+    floodlights: Floodlights = "shared"
+    output: Output = "auto"
+    batch_size: int | None = None
+    max_passes: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._check_number("max_explanations", int, 1)
+        self._check_number("max_overlap", float, 0, 1)
+        self._check_number("superpixel", int, 1)
+        self._check_number("margin", float, 0)
+        self._check_number("confidence_floor", float, 0, 1)
+        self._check_number("iterations", int, 1)
+        self._check_number("split_shape", float, 0.01)
+        self._check_number("batch_size", int, 1)
+        self._check_number("max_passes", int, 2)
+        self._check_number("seed", int, 0)
+        self._check_choice("minimal", (False, True))
+        self._check_choice("floodlights", get_args(Floodlights))
+        self._check_choice("output", get_args(Output))
+
+    @classmethod
+    def paper(cls, **changes: Any) -> "REXConfig":
+        """The settings of the paper's section 5.1, with any `changes` on top."""
+        paper = cls(iterations=20, split_shape=1.1, floodlights="independent", confidence_floor=0)
+        return replace(paper, **changes)
+
+    def _check_number(self, name: str, kind: type, least: float, most: float = math.inf) -> None:
+        value: Any = getattr(self, name)
+        if value is None and getattr(REXConfig, name) is None:
+            return
+        numeric = isinstance(value, Integral if kind is int else Real)
+        if not (numeric and not isinstance(value, bool) and least <= value <= most):
+            noun = "a whole number" if kind is int else "a number"
+            bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise ValueError(f"REXConfig.{name} must be {noun} {bounds}, not {value!r}.")
+        # NumPy scalars would not survive JSON, nor a checkpoint loaded with weights_only.
+        object.__setattr__(self, name, kind(value))
+
+    def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
+        if getattr(self, name) not in choices:
+            raise ValueError(
+                f"REXConfig.{name} must be one of {choices}, not {getattr(self, name)!r}."
+            )

@@ -1,0 +1,141 @@
+"""Matplotlib figures of explanation sets. They are made without pyplot, so none needs closing."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from .results import ExplanationSet, Status
+from .tiles import Channels, Colours, Tiles
+
+DPI = 100
+GAP = 6
+LINE = 20  # pixels for a line of text
+
+
+class Strip(NamedTuple):
+    """A titled run of captioned pictures."""
+
+    title: str
+    pictures: list[np.ndarray]
+    captions: list[str]
+
+
+def plot_set(
+    explanations: ExplanationSet, mean: Channels | None = None, std: Channels | None = None
+) -> Figure:
+    """The image with its explanations outlined, its map, and what the model saw under each.
+
+    Args:
+        mean: With `std`, the normalisation to undo. Without them, colours are stretched.
+    """
+    tiles = Tiles(explanations, Colours([explanations], mean, std), side=224)
+    strip = _strip(tiles)
+    strip.pictures.insert(1, tiles.responsibility())
+    strip.captions.insert(1, "responsibility")
+    return lay_out([strip], columns=4 if len(explanations) in (5, 6) else 6)
+
+
+def plot_sets(
+    sets: Sequence[ExplanationSet],
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    columns: int = 11,
+) -> Figure:
+    """Many sets on one sheet, in the same colours."""
+    if not sets:
+        raise ValueError("There are no sets to plot. Pass at least one.")
+    colours = Colours(sets, mean, std)
+    return lay_out([_strip(Tiles(each, colours, side=128)) for each in sets], columns)
+
+
+def plot_class_maps(maps: Mapping[str, Tensor]) -> Figure:
+    """Mean location maps by title, on one fixed scale: a fitted one would show false hotspots."""
+    columns = min(max(len(maps), 1), 6)
+    rows = max(-(-len(maps) // columns), 1)
+    figure = Figure((1.6 * columns + 1.2, 1.75 * rows), DPI, layout="constrained")
+    panels = figure.subplots(rows, columns, squeeze=False)
+    scale = ScalarMappable(PowerNorm(0.5, 0, 1), "viridis")
+    for axes in panels.flat:
+        axes.set_axis_off()
+    for axes, (title, shares) in zip(panels.flat, maps.items(), strict=False):
+        axes.imshow(shares.view(8, 8), scale.cmap, scale.norm)
+        axes.set_title(title, size=9, parse_math=False)
+    figure.colorbar(scale, ax=panels, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
+    return figure
+
+
+def plot_counts(images_by_count: Sequence[int]) -> Figure:
+    """How many images have each number of explanations."""
+    figure = Figure((4.5, 2.6), DPI, layout="constrained")
+    axes = figure.subplots()
+    axes.bar(range(len(images_by_count)), images_by_count, color="#0072B2")
+    axes.set(xlabel="explanations", ylabel="images")
+    axes.locator_params(integer=True)
+    return figure
+
+
+def to_pixels(figure: Figure) -> np.ndarray:
+    """A figure as (height, width, 3) bytes."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
+
+
+def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
+    """Strips flow like words in a paragraph. One image and plain text is far faster than axes."""
+    height = max(strip.pictures[0].shape[0] for strip in strips)
+    width = max(max(strip.pictures[0].shape[:2]) for strip in strips)
+    step_x, step_y = width + GAP, height + 2 * LINE + GAP
+    placed, texts = [], []
+    row = column = 0
+    for strip in strips:
+        span = max(len(strip.pictures), 2 if len(strips) > 1 else 3)  # room for the title
+        if column and column + span > columns:
+            row, column = row + 1, 0
+        room = min(span, columns) * step_x // 7
+        title = " ".join(strip.title.split())
+        title = title if len(title) <= room else "…" + title[1 - room :]
+        texts.append((GAP + column * step_x, GAP + row * step_y + LINE - 5, title, 9))
+        for index, picture in enumerate(strip.pictures):
+            down, across = divmod(column + index, columns)
+            left, top = GAP + across * step_x, GAP + (row + down) * step_y + LINE
+            placed.append((left, top, picture))
+            texts.append((left, top + len(picture) + LINE - 6, strip.captions[index], 8))
+        down, across = divmod(column + span - 1, columns)
+        row, column = row + down, across + 1
+
+    used = columns if row else column
+    sheet = np.full((GAP + (row + 1) * step_y, GAP + used * step_x, 3), 255, np.uint8)
+    for left, top, picture in placed:
+        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    figure = Figure((sheet.shape[1] / DPI, sheet.shape[0] / DPI), DPI, layout="none")
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    axes.imshow(sheet, interpolation="nearest")
+    for left, baseline, text, size in texts:
+        axes.text(left, baseline, text, size=size, color="black", parse_math=False, usetex=False)
+    return figure
+
+
+def _strip(tiles: Tiles) -> Strip:
+    each = tiles.set
+    title = f"{each.label or f'class {each.target}'}, p={each.confidence:.2f}"
+    count = f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
+    if each.status is not Status.EXPLAINED:
+        reason = each.status.replace("_", " ").removeprefix("explained ")
+        count = f"{len(each) or 'none'}: {reason}"
+    captions = [
+        f"p={confidence:.2f}, area {area:.1%}"
+        for confidence, area in zip(each.confidences, each.areas, strict=True)
+    ]
+    return Strip(
+        f"{each.name}: {title}" if each.name else title,
+        [tiles.outlined(), *tiles.seen()],
+        [count, *captions],
+    )

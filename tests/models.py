@@ -1,0 +1,94 @@
+"""Models whose right answer is known, and helpers to check results from outside."""
+
+import torch
+from torch import nn
+
+
+class Planted(nn.Module):
+    """Gives class 1 when `rule` holds of which bright patches are fully there, or else class 0."""
+
+    def __init__(self, boxes, rule=any, classes=2):
+        super().__init__()
+        self.boxes, self.rule, self.classes = boxes, rule, classes
+        self.batches = []
+
+    def forward(self, images):
+        self.batches.append(len(images))
+        there = torch.stack([images[(..., *box)].flatten(1).amin(1) > 0.9 for box in self.boxes], 1)
+        logits = images.new_zeros(len(images), self.classes)
+        logits[:, 0] = 4
+        logits[:, 1] = logits.new_tensor([8.0 * self.rule(row) for row in there.tolist()])
+        return logits
+
+    def image(self, *spatial, channels=3):
+        image = torch.rand(1, channels, *spatial, generator=torch.Generator().manual_seed(0)) / 2
+        image[:, :, self.patches(*spatial).any(0)] = 1
+        return image
+
+    def patches(self, *spatial):
+        masks = torch.zeros(len(self.boxes), *spatial, dtype=torch.bool)
+        for mask, box in zip(masks, self.boxes, strict=True):
+            mask[box] = True
+        return masks
+
+
+def square(*corner, side=8):
+    return tuple(slice(start, start + side) for start in corner)
+
+
+def scattered(count, size, side, rng):
+    """Squares at random places, at least a side apart."""
+    corners = []
+    while len(corners) < count:
+        new = (rng.randrange(size - side + 1), rng.randrange(size - side + 1))
+        if all(max(abs(new[0] - y), abs(new[1] - x)) >= 2 * side for y, x in corners):
+            corners.append(new)
+        elif rng.random() < 0.02:  # there may be no room left
+            corners.clear()
+    return [square(*corner, side=side) for corner in corners]
+
+
+def held(masks, patches):
+    """For each mask, the numbers of the patches that it holds whole."""
+    return [[i for i, patch in enumerate(patches) if mask[patch].all()] for mask in masks]
+
+
+def random_cnn(seed=0, classes=10, channels=3):
+    """Untrained but opinionated: its label varies with the image. It has dropout and batch norm."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        model = nn.Sequential(
+            nn.Conv2d(channels, 16, 5, 2, bias=False),
+            nn.BatchNorm2d(16),
+            nn.ReLU(),
+            nn.AdaptiveMaxPool2d(1),
+            nn.Flatten(),
+            nn.Dropout(0.5),
+            nn.Linear(16, classes),
+        )
+    weight = model[-1].weight.data
+    weight.sub_(weight.mean(1, keepdim=True)).mul_(12)
+    return model.eval()
+
+
+def noise(count, *spatial, channels=3, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(count, channels, *(spatial or (32, 32)), generator=generator)
+
+
+def assert_same_sets(first, second):
+    for one, other in zip(first, second, strict=True):
+        assert (one.target, one.status, one.passes) == (other.target, other.status, other.passes)
+        assert torch.equal(one.masks, other.masks)
+        torch.testing.assert_close(one.confidences, other.confidences)
+        torch.testing.assert_close(one.responsibility, other.responsibility, atol=1e-4, rtol=0)
+
+
+def assert_sufficient(model, images, sets, baseline=0.0):
+    assert any(len(each) for each in sets)
+    for image, each in zip(images, sets, strict=True):
+        if len(each):
+            logits = model(torch.where(each.masks[:, None].to(image.device), image, baseline))
+            assert (logits.argmax(1) == each.target).all()
+            confidences = logits.softmax(1)[:, each.target].float().cpu()
+            torch.testing.assert_close(each.confidences, confidences, atol=1e-3, rtol=0)
