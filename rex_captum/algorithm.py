@@ -10,7 +10,7 @@ import numpy as np
 from .behavior import Rule, default_floor, keeps_label, keeps_probability
 from .config import REXConfig
 from .drain import Find, drain, minimise
-from .extract import extract
+from .extract import extract, without_fragments
 from .floodlight import floodlight
 from .grid import Region
 from .judge import Judge, OutOfPasses, Search, together
@@ -59,6 +59,8 @@ def explain(
         regions = [region for region in regions or _smallest_seen(judge) if region != judge.live]
     elif not regions:
         status = Status.BELOW_MARGIN
+    if config.floodlights == "shared" and config.max_overlap < 1:
+        regions = without_fragments(judge.grid, regions)
     kept = extract(judge.grid.to_array(regions), areas, config.max_overlap)
     return Outcome([regions[row] for row in kept[: config.max_explanations]], landscape, status)
 

@@ -30,6 +30,13 @@ class Rule:
 
     lead: float = -math.inf
     odds: float = -math.inf
+    ceiling: float | None = None
+
+    def worth(self, reading: Reading) -> float:
+        """What breaks ties in the ranking: the probability, or the odds as a share of `ceiling`."""
+        if self.ceiling is None:
+            return reading.probability
+        return math.exp(min(reading.odds - self.ceiling, 0))
 
     def slack(self, reading: Reading) -> float:
         return min(reading.lead - self.lead, reading.odds - self.odds)
@@ -58,4 +65,5 @@ def keeps_probability(whole: Reading, blank: Reading) -> Rule:
 
     A model that hardly reacts is held to half of what blanking the whole image does.
     """
-    return Rule(odds=whole.odds - min(math.log(2), abs(whole.odds - blank.odds) / 2))
+    fall = min(math.log(2), abs(whole.odds - blank.odds) / 2)
+    return Rule(odds=whole.odds - fall, ceiling=whole.odds)

@@ -86,7 +86,7 @@ def cut(judge: Judge, find: Find, piece: Region) -> Search[bool]:
 
 def shed(judge: Judge, find: Find, slabs: Sequence[Region], reserve: float) -> Search[list[bool]]:
     """Remove the slabs that cost least, as many as pass together. Returns which could go alone."""
-    region, before, needed = find.region, find.slack, min(find.slack, reserve)
+    region, before, needed = find.region, find.slack, min(find.slack / 2, reserve)
     slacks = yield from judge.ask(*[region & ~slab for slab in slabs])
     spare = [(slack, slab) for slack, slab in zip(slacks, slabs, strict=True) if slack >= needed]
     if spare:

@@ -1,6 +1,20 @@
 """EXTRACT (Algorithm 3): choose explanations that differ enough."""
 
+from collections.abc import Iterable
+
 import numpy as np
+
+from .grid import Grid, Region
+
+
+def without_fragments(grid: Grid, regions: Iterable[Region]) -> list[Region]:
+    """Drops a region that lies mostly along the edge of a smaller one: it is the same place."""
+    kept, edges = [], []
+    for region in sorted(regions, key=int.bit_count):
+        if all(2 * (region & edge).bit_count() <= region.bit_count() for edge in edges):
+            kept.append(region)
+            edges.append(grid.grow(region) ^ region)
+    return kept
 
 
 def extract(cells: np.ndarray, areas: np.ndarray, max_overlap: float) -> list[int]:

@@ -57,10 +57,11 @@ def wraps(grid: Grid, region: Region, other: Region) -> bool:
     return bool(region) and 2 * (grid.hull(region) & other).bit_count() > other.bit_count()
 
 
-def sides_of(grid: Grid, region: Region) -> list[Region]:
+@lru_cache(maxsize=1024)
+def sides_of(grid: Grid, region: Region) -> tuple[Region, ...]:
     """The halves of the grid that meet in the middle of a region, axes first."""
     sides = []
     for direction in grid.directions:
         twice_middle = sum(direction.span(region))
         sides += [direction.below[twice_middle // 2], ~direction.below[(twice_middle + 1) // 2]]
-    return sides
+    return tuple(sides)

@@ -64,7 +64,7 @@ def plot_class_maps(maps: Mapping[str, Tensor]) -> Figure:
     for axes in panels.flat:
         axes.set_axis_off()
     for axes, (title, shares) in zip(panels.flat, maps.items(), strict=False):
-        axes.imshow(shares.view(8, 8), scale.cmap, scale.norm)
+        axes.imshow(shares.view(8, 8).numpy(), scale.cmap, scale.norm)
         axes.set_title(title, size=9, parse_math=False)
     figure.colorbar(scale, ax=panels, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
     return figure
@@ -125,13 +125,13 @@ def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
 
 def _strip(tiles: Tiles) -> Strip:
     each = tiles.set
-    title = f"{each.label or f'class {each.target}'}, p={each.confidence:.2f}"
+    title = f"{each.label or f'class {each.target}'}, p={each.confidence:#.2g}"
     count = f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
     if each.status is not Status.EXPLAINED:
         reason = each.status.replace("_", " ").removeprefix("explained ")
         count = f"{len(each) or 'none'}: {reason}"
     captions = [
-        f"p={confidence:.2f}, area {area:.1%}"
+        f"p={confidence:#.2g}, area {area:.1%}"
         for confidence, area in zip(each.confidences, each.areas, strict=True)
     ]
     return Strip(

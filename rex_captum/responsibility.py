@@ -28,7 +28,7 @@ class Blame(NamedTuple):
 
     responsibility: float  # Definition 2
     witness: Region  # the smallest witness, or nothing if the part is no cause
-    effect: float  # the mean fall in probability when it is masked, over the subsets tried
+    effect: float  # the mean fall in `Rule.worth` when it is masked, over the subsets tried
 
 
 def rank(judge: Judge, iterations: int, split_shape: float, seed: int) -> Search[np.ndarray]:
@@ -101,7 +101,7 @@ def partition(box: Box, cuts: int, split_shape: float, rng: random.Random) -> li
 def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list[Blame]]:
     """Each part's responsibility while only `context` is shown, smallest witnesses first."""
     (unmasked,) = yield from judge.read(context)
-    probability = {0: unmasked.probability}  # by the union of the parts masked
+    worth = {0: judge.rule.worth(unmasked)}  # by the union of the parts masked
     harmless = {0}  # SC2: masking it, or any subset of it, keeps the label
     witnesses: dict[Region, tuple[int, Region]] = {}
     newest = [0]
@@ -121,8 +121,8 @@ def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list
         readings = yield from judge.read(*[context & ~each for each in masked])
         slack = {}
         for each, reading in zip(masked, readings, strict=True):
-            probability[each], slack[each] = reading.probability, judge.rule.slack(reading)
-        trials.sort(key=lambda trial: probability[trial[0] | trial[1]] - probability[trial[1]])
+            worth[each], slack[each] = judge.rule.worth(reading), judge.rule.slack(reading)
+        trials.sort(key=lambda trial: worth[trial[0] | trial[1]] - worth[trial[1]])
         for part, witness in trials:
             if slack[part | witness] < 0:  # SC3
                 witnesses.setdefault(part, (size, witness))
@@ -134,9 +134,9 @@ def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list
     blames = []
     for part in parts:
         falls = [
-            kept - probability[others | part]
-            for others, kept in probability.items()
-            if not others & part and others | part in probability
+            kept - worth[others | part]
+            for others, kept in worth.items()
+            if not others & part and others | part in worth
         ]
         effect = sum(falls) / (len(falls) or 1)
         if part in witnesses:

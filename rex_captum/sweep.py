@@ -7,6 +7,7 @@ so small explanations claim their cells first, and the model's own answers steer
 import numpy as np
 
 from .drain import Find, drain, tighten
+from .extract import without_fragments
 from .floodlight import mean_under_light, radii, sides_of, wraps
 from .grid import Region
 from .judge import Judge, Search, together
@@ -39,12 +40,17 @@ class Sweep:
 
     def run(self) -> Search[None]:
         yield from together(self.searches)
-        while len(self.finds) < self.most and (find := (yield from self.flood_the_rest())):
+        while self.wants_more and (find := (yield from self.flood_the_rest())):
             self.finds.append(find)
             yield from drain(self.judge, find)
         if self.finds:  # the first that people read gets the most care
             smallest = min(self.finds, key=lambda find: find.region.bit_count())
             yield from tighten(self.judge, smallest, self.free | smallest.region)
+
+    @property
+    def wants_more(self) -> bool:
+        regions = [find.region for find in self.finds]
+        return len(regions) < self.most or len(without_fragments(self.grid, regions)) < self.most
 
     @property
     def free(self) -> Region:
@@ -111,7 +117,7 @@ class Sweep:
 
     def shine(self, centres: list[int], radius: float) -> Search[None]:
         """Judge a light at each centre, and start to drain those that pass."""
-        if len(self.finds) >= self.most:
+        if not self.wants_more:
             return
         free = self.free
         lights = [self.light(centre, radius, free) for centre in centres]

@@ -76,8 +76,15 @@ class Tiles:
     def outlined(self) -> np.ndarray:
         """Outlines only: a filled overlay would hide the evidence."""
         picture = self._resize(self.colours(self.set.image.numpy()))
-        for index, mask in enumerate(self.set.masks.numpy()):
-            self._outline(picture, mask, index)
+        masks = [
+            (self._resize(mask.astype("f4")) > 0).view("u1") for mask in self.set.masks.numpy()
+        ]
+        square, width = np.ones((3, 3), np.uint8), 1 + max(self.size) // 200
+        for mask in masks:  # a dark edge shows the colour on any ground
+            picture[cv2.dilate(mask, square) > mask] //= 4
+        for index, mask in enumerate(masks):
+            inside = cv2.erode(mask, square, iterations=width, borderValue=(0,))
+            picture[mask > inside] = colour_of(index)
         return picture
 
     def responsibility(self) -> np.ndarray:
@@ -97,9 +104,3 @@ class Tiles:
     def _resize(self, picture: np.ndarray) -> np.ndarray:
         how = cv2.INTER_AREA if self.shrinks else cv2.INTER_NEAREST_EXACT
         return cv2.resize(picture, self.size, interpolation=how)
-
-    def _outline(self, picture: np.ndarray, mask: np.ndarray, index: int) -> None:
-        inside = (self._resize(mask.astype(np.float32)) > 0).astype(np.uint8)
-        contours, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(picture, contours, -1, (0, 0, 0), 3)
-        cv2.drawContours(picture, contours, -1, colour_of(index), 2)

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from rex_captum import ExplanationSet, REXConfig, Status
+
 
 class Planted(nn.Module):
     """Gives class 1 when `rule` holds of which bright patches are fully there, or else class 0."""
@@ -92,3 +94,18 @@ def assert_sufficient(model, images, sets, baseline=0.0):
             assert (logits.argmax(1) == each.target).all()
             confidences = logits.softmax(1)[:, each.target].float().cpu()
             torch.testing.assert_close(each.confidences, confidences, atol=1e-3, rtol=0)
+
+
+def set_of(*boxes, size=(64, 64), target=0, **fields):
+    """An explanation set with these masks."""
+    defaults = {
+        "confidences": torch.full((len(boxes),), 0.5),
+        "responsibility": torch.zeros(size),
+        "confidence": 0.9,
+        "status": Status.EXPLAINED if boxes else Status.BLANK_SUFFICES,
+        "passes": 100,
+        "config": REXConfig(),
+        "image": noise(1, *size)[0],
+        "fill": torch.zeros(1, 1, *[1] * len(size)),
+    }
+    return ExplanationSet(masks=Planted(boxes).patches(*size), target=target, **defaults | fields)

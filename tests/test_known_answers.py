@@ -140,3 +140,12 @@ def test_a_ready_map_replaces_the_ranking():
         assert found.passes < REX(model).explain(image)[0].passes
     (misled,) = REX(model).explain(image, ranking=-patch.float())
     assert torch.equal(misled.masks, patch)
+
+
+def test_fragments_of_one_small_patch_count_once():
+    def model(x):
+        return torch.stack([torch.full((len(x),), 3.0), 9 * x[..., 5:11, 5:11].amax((1, 2, 3))], 1)
+
+    image = torch.ones(1, 1, 64, 64)
+    assert len(REX(model).explain(image)[0]) == 1
+    assert len(REX(model, REXConfig(max_overlap=1)).explain(image)[0]) == 4

@@ -1,1 +1,32 @@
 """The rex-captum command."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+
+from rex_captum import REXConfig
+
+from .explain import explain
+from .models import ModelOptions, load_model
+from .options import parse
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        command, options = parse(sys.argv[1:] if argv is None else argv)
+        if command == "demo":
+            from .demo import run_demo  # imports Lightning, which the other commands do without
+
+            run_demo(options["out"])
+            return 0
+        config = REXConfig(**{each.name: options.pop(each.name) for each in fields(REXConfig)})
+        model = ModelOptions(**{each.name: options.pop(each.name) for each in fields(ModelOptions)})
+        return explain(load=lambda: load_model(model), config=config, **options)
+    except (OSError, ValueError) as error:
+        print(f"rex-captum: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("rex-captum: interrupted. Run the same command to go on.", file=sys.stderr)
+        return INTERRUPTED

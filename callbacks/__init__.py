@@ -1,0 +1,5 @@
+"""REX in a Lightning Trainer."""
+
+from .monitor import REXCallback
+
+__all__ = ["REXCallback"]

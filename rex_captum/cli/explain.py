@@ -1,0 +1,108 @@
+"""rex-captum explain"""
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from tqdm import tqdm
+
+from rex_captum import REX, ExplanationSet, REXConfig, Status
+from rex_captum.run import Run
+
+from .files import decode_image, find_images
+from .folder import Folder, printable
+from .models import Model
+
+# Images explained together: enough to fill batches, and little work to lose on an interrupt.
+GROUP_ON_CPU = 4
+GROUP_ON_GPU = 64
+
+
+class Job(NamedTuple):
+    path: Path
+    digest: str
+    image: torch.Tensor
+
+
+def explain(
+    paths: list[str], load: Callable[[], Model], config: REXConfig, out: Path, overwrite: bool
+) -> int:
+    """Explain what is not done yet, and return the exit status."""
+    files = find_images(paths)
+    model = load()
+    folder = Folder(out, model.fingerprint(), config, overwrite)
+    failed, done = [], []
+
+    def jobs(bar: tqdm) -> Iterator[Job]:
+        for path in files:
+            try:
+                data = path.read_bytes()
+                digest = hashlib.sha256(data).hexdigest()
+                if not folder.is_done(path, digest):
+                    yield Job(path, digest, model.prepare(decode_image(data)))
+                    continue
+                done.append(path)
+            except (OSError, ValueError) as error:
+                bar.write(f"{printable(path)}: {error}", sys.stderr)
+                folder.add_failure(path, str(error))
+                failed.append(path)
+            bar.total -= 1  # counting it as work would spoil the time left
+
+    try:
+        with tqdm(total=len(files), unit="image", smoothing=0) as bar:
+            waiting = jobs(bar)
+            size = GROUP_ON_CPU if model.device.type == "cpu" else GROUP_ON_GPU
+            while group := list(islice(waiting, size)):
+                for job, each in zip(group, _explain(group, model, folder), strict=True):
+                    folder.add(job.path, each)
+                    bar.write(_describe(each))
+                bar.update(len(group))
+    finally:
+        if folder.rows:
+            folder.write_summary()
+    explained = len(files) - len(done) - len(failed)
+    print(f"{explained} explained, {len(done)} already done, {len(failed)} failed. See {out}")
+    return int(bool(failed))
+
+
+def _explain(group: list[Job], model: Model, folder: Folder) -> list[ExplanationSet]:
+    images = torch.stack([job.image for job in group]).to(model.device)
+    _check_fit(model, folder.config, images[:1])
+    return [
+        replace(
+            each,
+            name=printable(job.path),
+            label=model.class_names[each.target] if model.class_names else None,
+            mean=model.mean,
+            std=model.std,
+            origin={"model": model.name, "model_sha256": folder.model, "image_sha256": job.digest},
+        )
+        for job, each in zip(group, REX(model.network, folder.config).explain(images), strict=True)
+    ]
+
+
+def _check_fit(model: Model, config: REXConfig, image: torch.Tensor) -> None:
+    try:
+        with Run(model.network, config, image) as run:
+            classes = run.oracle.classes
+    except (AssertionError, RuntimeError) as error:
+        raise ValueError(
+            f"The model fails on an input of shape {tuple(image.shape)}: {error}\n"
+            "Check --size, and that --mean has one value for each channel."
+        ) from error
+    if model.class_names and len(model.class_names) != classes:
+        raise ValueError(
+            f"--class_names has {len(model.class_names)} names, but the model has {classes} "
+            "classes. Give one name a line, with no heading."
+        )
+
+
+def _describe(each: ExplanationSet) -> str:
+    line = f"{each.name}: {each.label or f'class {each.target}'} ({each.confidence:.0%}), "
+    line += f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
+    return line if each.status is Status.EXPLAINED else f"{line} ({each.status})"

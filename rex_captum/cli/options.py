@@ -1,0 +1,76 @@
+"""Flags, the config file and help, all derived from the dataclasses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser
+
+from rex_captum import REXConfig
+
+from .files import read_text
+from .models import ModelOptions
+
+
+def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The command's name and its options."""
+    demo = ArgumentParser(description="Train a clean and a shortcut model, and tell them apart.")
+    demo.add_argument("--out", type=Path, default=Path("rex-demo"), help="The folder to write.")
+
+    settings = ArgumentParser(exit_on_error=False)
+    settings.add_class_arguments(REXConfig)
+
+    explain = ArgumentParser(description="Explain images, and the images in folders.")
+    explain.add_argument("paths", nargs="+", help="Image files and folders.")
+    explain.add_argument("--out", type=Path, default=Path("rex-out"), help="The folder to write.")
+    explain.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="Replace results of another model, other settings or a changed image.",
+    )
+    explain.add_argument("--config", help="A YAML or JSON file of REX settings. Flags win over it.")
+    # By hand, so that they take "0.5 0.5 0.5" and not a YAML list.
+    explain.add_class_arguments(ModelOptions, skip={"size", "mean", "std"})
+    explain.add_argument(
+        "--size", type=int, nargs="+", help="The input's side, or height and width."
+    )
+    explain.add_argument(
+        "--mean", type=float, nargs="+", help="Taken from pixels in 0 to 1: 3 for RGB, 1 for grey."
+    )
+    explain.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
+    explain.add_class_arguments(REXConfig)
+
+    parser = ArgumentParser(prog="rex-captum", description="See why an image classifier decides.")
+    commands = parser.add_subcommands(dest="command")
+    for name, command in {"demo": demo, "explain": explain}.items():
+        commands.add_subcommand(name, command, help=command.description)
+
+    words = [_spelled_out(*pair) for pair in zip(argv, [*argv[1:], ""], strict=False)]
+    parsed = parser.parse_args(words)
+    if path := parsed[parsed.command].get("config"):
+        # Read here, since the parser's own reader knows only the locale's encoding.
+        try:
+            keys = yaml.safe_load(read_text(Path(path))) or {}
+            if not isinstance(keys, dict):
+                raise ArgumentError(None, "write one 'setting: value' a line")
+            keys = {str(key).replace("-", "_"): value for key, value in keys.items()}
+            explain.set_defaults(settings.parse_object(keys).as_dict())
+        except (ArgumentError, yaml.YAMLError) as error:
+            raise ValueError(f"{path}: {error}. See rex-captum explain --help.") from error
+        parsed = parser.parse_args(words)
+    options = parsed[parsed.command].as_dict()
+    options.pop("config", None)
+    return parsed.command, options
+
+
+def _spelled_out(word: str, following: str) -> str:
+    """Lets --max-overlap stand for --max_overlap, and a bare --minimal for --minimal=true."""
+    if not word.startswith("--"):
+        return word
+    name, equals, value = word[2:].partition("=")
+    name = name.replace("-", "_")
+    is_switch = isinstance(getattr(REXConfig, name, None), bool)
+    if is_switch and not equals and following.lower() not in ("true", "false"):
+        return f"--{name}=true"
+    return f"--{name}{equals}{value}"

@@ -1,0 +1,202 @@
+"""Figures over many explanation sets, as torchmetrics classes. With no data, each gives 0."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from .results import ExplanationSet
+
+BINS = 64  # 8 x 8 for an image
+
+
+def diversity(masks: Tensor) -> float:
+    """RMS distance of the masks' centres from their mean, over half the diagonal."""
+    if len(masks) < 2:
+        return 0.0
+    centres = torch.stack([mask.nonzero().double().mean(0) for mask in masks])
+    half_diagonal = torch.tensor(masks.shape[1:]).double().norm() / 2
+    return float((centres - centres.mean(0)).square().sum(1).mean().sqrt() / half_diagonal)
+
+
+def location_map(masks: Tensor) -> Tensor:
+    """The share of one image's explanations in each of 64 bins. Every mask weighs the same."""
+    shares = masks.float()
+    for length in masks.shape[1:]:
+        shares = shares.movedim(1, -1) @ _pixels_in_bins(length, masks.ndim - 1)
+    shares = shares.flatten(1)
+    return (shares / shares.sum(1, keepdim=True)).mean(0)
+
+
+def hotspot_region(locations: Tensor, spatial: Sequence[int]) -> Tensor:
+    """The pixels of a mean map's peak bin, and of those beside it that stand out as well."""
+    shares = (locations / locations.sum()).view([round(BINS ** (1 / len(spatial)))] * len(spatial))
+    peak = torch.unravel_index(shares.argmax(), shares.shape)
+    around = tuple(slice(max(int(place) - 1, 0), int(place) + 2) for place in peak)
+    region = torch.zeros_like(shares)
+    region[around] = (shares[around] >= max(float(shares.max()) / 8, 3 / BINS)).float()
+    region[peak] = 1
+    for length in spatial:
+        region = region.movedim(0, -1) @ _pixels_in_bins(length, len(spatial)).T
+    return region > 0
+
+
+def _pixels_in_bins(length: int, dimensions: int) -> Tensor:
+    """How much of each pixel along an axis lies in each bin, so that no size is binned unevenly."""
+    edges = torch.linspace(0, length, round(BINS ** (1 / dimensions)) + 1, dtype=torch.float32)
+    return (edges - torch.arange(length)[:, None]).clamp(0, 1).diff()
+
+
+class SetMetric(Metric):
+    """A metric whose `update` takes the result of `REX.explain`."""
+
+    is_differentiable = False
+    full_state_update = False
+    plot_lower_bound = 0.0
+
+    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
+        """Plot one value or a series, by default the current value. Returns figure and axes."""
+        return self._plot(val, ax)
+
+
+class _Mean(SetMetric):
+    """The mean of the values that each set contributes."""
+
+    # MetricCollection merges metrics whose states look alike, so each has names of its own.
+    state: ClassVar[str]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state(self.state, _zeros(2), dist_reduce_fx="sum")
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        raise NotImplementedError
+
+    def update(self, sets: Iterable[ExplanationSet]) -> None:
+        values = [value for each in _checked(sets) for value in self.values(each)]
+        state = getattr(self, self.state)
+        setattr(self, self.state, state + state.new_tensor([sum(values), len(values)]))
+
+    def compute(self) -> Tensor:
+        total, count = getattr(self, self.state)
+        return total / count.clamp(min=1)
+
+
+class ExplanationCount(_Mean):
+    """Explanations per image."""
+
+    state = "explanations_and_images"
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        return [len(explanations)]
+
+
+class MultiShare(_Mean):
+    """The share of images with more than one explanation."""
+
+    state = "several_and_images"
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        return [len(explanations) > 1]
+
+
+class UnexplainedShare(_Mean):
+    """The share of images with no explanation."""
+
+    state = "unexplained_and_images"
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        return [len(explanations) == 0]
+
+
+class ExplanationArea(_Mean):
+    """The mean share of the image that an explanation covers."""
+
+    state = "area_and_explanations"
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        return explanations.areas.tolist()
+
+
+class ExplanationDiversity(_Mean):
+    """The mean `diversity` of the images that have an explanation."""
+
+    state = "diversity_and_images"
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        return [diversity(explanations.masks)] if len(explanations) else []
+
+
+class ModelPasses(_Mean):
+    """Model passes per image."""
+
+    state = "passes_and_images"
+
+    def values(self, explanations: ExplanationSet) -> Sequence[float]:
+        return [explanations.passes]
+
+
+class Hotspot(SetMetric):
+    """The peak of the mean `location_map`: 1 if all lean on one place, 1/64 if spread evenly."""
+
+    locations: Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("locations", _zeros(BINS), dist_reduce_fx="sum")
+
+    def update(self, sets: Iterable[ExplanationSet]) -> None:
+        for each in filter(len, _checked(sets)):
+            self.locations = self.locations + location_map(each.masks).to(self.device)
+
+    def compute(self) -> Tensor:
+        return self.locations.max() / self.locations.sum().clamp(min=0.5)
+
+
+class WorstClassHotspot(SetMetric):
+    """The highest hotspot of any one predicted class, corrected for how few images it has.
+
+    A bin's mean share is estimated from products over triples of different images. That meets
+    the plain mean for many images, but one or two in a place count for nothing.
+    """
+
+    power_sums: Tensor
+
+    def __init__(self, num_classes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("power_sums", _zeros(num_classes, 3, BINS), dist_reduce_fx="sum")
+
+    def update(self, sets: Iterable[ExplanationSet]) -> None:
+        sums = self.power_sums.clone()  # one made in inference mode cannot be updated in place
+        for each in filter(len, _checked(sets)):
+            if each.target >= len(self.power_sums):
+                raise ValueError(
+                    f"A set explains class {each.target}, but num_classes is "
+                    f"{len(self.power_sums)}. Give the model's number of classes."
+                )
+            shares = location_map(each.masks).to(self.device)
+            sums[each.target] += torch.stack([shares, shares**2, shares**3])
+        self.power_sums = sums
+
+    def compute(self) -> Tensor:
+        first, second, third = self.power_sums.unbind(1)
+        images = first.sum(1, keepdim=True).round()
+        products = first**3 - 3 * first * second + 2 * third
+        triples = images * (images - 1) * (images - 2)
+        return torch.where(triples > 0, products / triples, 0).max().clamp(0, 1) ** (1 / 3)
+
+    def class_maps(self) -> dict[int, tuple[int, Tensor]]:
+        """For each class with an explanation: its number of images, and their mean map."""
+        sums = self.power_sums[:, 0].cpu()
+        counts = enumerate(sums.sum(1).round().int().tolist())
+        return {target: (count, sums[target] / count) for target, count in counts if count}
+
+
+def _zeros(*shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.float32)
+
+
+def _checked(sets: Iterable[ExplanationSet]) -> Iterable[ExplanationSet]:
+    return [sets] if isinstance(sets, ExplanationSet) else sets

@@ -1,0 +1,74 @@
+"""The package as it is installed, and the snippets and examples as they are written."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from models import noise, random_cnn
+from training import Net, loader
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_importing_stays_light():
+    script = "import sys, rex_captum; assert not [m for m in sys.modules if 'lightning' in m]"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_wheel_installs_one_package_that_works_in_the_checkouts_root():
+    for name in ("rex_captum", "callbacks"):
+        shutil.copytree(ROOT / name, Path("checkout", name))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "checkout")
+    script = "from setuptools.build_meta import build_wheel; build_wheel('..')"
+    subprocess.run([sys.executable, "-c", script], cwd="checkout", check=True, capture_output=True)
+    with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    assert [path.name for path in Path("site").iterdir() if path.suffix == ""] == ["rex_captum"]
+    assert Path("site/rex_captum/py.typed").exists()
+    script = (
+        "import sys; sys.path.insert(1, '../site'); import rex_captum.callbacks as c; "
+        "assert 'site' in c.__file__.split('/'), c.__file__"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd="checkout", check=True)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_snippets_run(page):
+    images = noise(2)
+    names = {
+        "model": random_cnn(),
+        "images": images,
+        "labels": random_cnn()(images).argmax(1),
+        "module": Net(),
+        "train_loader": loader(10),
+        "val_loader": loader(4),
+    }
+    given = len(names)
+    for snippet in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(snippet, names)
+    assert len(names) > given + 1
+    if "trainer" in names:
+        assert names["trainer"].callback_metrics["rex/failed"] == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize(
+    ("script", "result"), [("beside_captum.py", "*.png"), ("training_run.py", "**/events.*")]
+)
+def test_examples_run(script, result):
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    assert list(Path().glob(result))
