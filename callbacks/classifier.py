@@ -78,7 +78,7 @@ class Classifier(nn.Module):
         # Integer images are masked as floats, and turned back in forward.
         dtype = self.like.dtype if self.like.is_floating_point() else torch.float32
         for _, alike in groupby(images, lambda image: image.shape):
-            while chunk := list(islice(alike, IMAGES_ON_DEVICE)):  # noqa: B031
+            while chunk := list(islice(alike, IMAGES_ON_DEVICE)):
                 yield torch.stack(chunk).to(self.like.device, dtype)
 
 

@@ -24,7 +24,7 @@ def everywhere(work: Callable[[], T]) -> list[T]:
         outcome = work(), None
     except Exception as error:
         outcome = None, describe(error)
-    outcomes = [outcome]
+    outcomes: list[Any] = [outcome]
     if dist.is_available() and dist.is_initialized():
         outcomes *= dist.get_world_size()
         dist.all_gather_object(outcomes, outcome)

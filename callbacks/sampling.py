@@ -61,7 +61,7 @@ class Sample(Generic[T]):
         return [place for place, candidate in enumerate(candidates) if candidate.id in chosen]
 
     def settle(self, by_rank: list[list[Candidate]], rank: int) -> None:
-        """Agree on one sample, ordered by class. Each image stays with the first rank to have it."""
+        """Agree on one sample, ordered by class. An image stays with the first rank to have it."""
         chosen = choose([each for some in by_rank for each in some], self.size, self.wanted)
         self.candidates = sorted(chosen, key=lambda each: (each.group, each.id))
         elsewhere = {each.id for some in by_rank[:rank] for each in some}

@@ -14,10 +14,8 @@ FIRST_SLAB = 4
 # Corners are worth their passes on a region with this much slack, or this share of the image.
 CORNER_SLACK = 0.5
 CORNER_SHARE = 0.04
-# A cut leaves pieces, which are harder to read. It must take a slab that hardly moves the slack,
-# unless the region is so large a share of the image that any gain is welcome.
+# A cut leaves pieces, which are harder to read, so its slab may move the slack by this share only.
 IDLE_CHANGE = 0.2
-LARGE_SHARE = 0.2
 SLIDES = 2
 
 
@@ -75,11 +73,10 @@ def cut(judge: Judge, find: Find, piece: Region) -> Search[bool]:
                 first = start + round(place * (length - depth))
                 slabs.append(piece & axis.slab(first, first + depth))
     slacks = yield from judge.ask(*[find.region & ~slab for slab in slabs])
-    is_large = piece.bit_count() > LARGE_SHARE * grid.size
     idle = [
         slab
         for slab, slack in zip(slabs, slacks, strict=True)
-        if abs(slack - find.slack) <= IDLE_CHANGE * find.slack or (is_large and slack > find.slack)
+        if abs(slack - find.slack) <= IDLE_CHANGE * find.slack
     ]
     return any((yield from shed(judge, find, list(filter(None, idle)), 0)))
 

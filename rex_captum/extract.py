@@ -9,7 +9,8 @@ from .grid import Grid, Region
 
 def without_fragments(grid: Grid, regions: Iterable[Region]) -> list[Region]:
     """Drops a region that lies mostly along the edge of a smaller one: it is the same place."""
-    kept, edges = [], []
+    kept: list[Region] = []
+    edges: list[Region] = []
     for region in sorted(regions, key=int.bit_count):
         if all(2 * (region & edge).bit_count() <= region.bit_count() for edge in edges):
             kept.append(region)

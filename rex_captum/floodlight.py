@@ -40,8 +40,9 @@ def radii(grid: Grid) -> list[float]:
 
 def mean_under_light(maps: np.ndarray, radius: float) -> np.ndarray:
     """For each of a stack of maps, a soft-edged mean around every cell: (maps, cells)."""
+    first_axis_last = (0, *range(2, maps.ndim), 1)
     for _ in range(maps.ndim - 1):
-        maps = np.moveaxis(maps, 1, -1) @ _gaussian(maps.shape[1], radius / 2)
+        maps = maps.transpose(first_axis_last) @ _gaussian(maps.shape[1], radius / 2)
     return maps.reshape(len(maps), -1)
 
 

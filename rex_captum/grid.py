@@ -25,8 +25,9 @@ class Direction:
 
     def span(self, region: Region) -> tuple[int, int]:
         """The lowest level that a non-empty region touches, and one past the highest."""
-        start = bisect_left(self.below, True, key=lambda below: (region & below) != 0) - 1
-        stop = bisect_left(self.below, True, start, key=lambda below: (region & below) == region)
+        # As the level rises, the part below it grows as an int too: from 0 to the whole region.
+        start = bisect_left(self.below, 1, key=region.__and__) - 1
+        stop = bisect_left(self.below, region, start, key=region.__and__)
         return start, stop
 
     def slab(self, start: int, stop: int) -> Region:
@@ -50,18 +51,26 @@ class Grid:
         ]
         self.directions = self.axes + self.diagonals
         self._strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        # Squared distances from the middle of a grid twice the size: each disc is a window on it.
+        self._squares = np.sum(np.square(np.mgrid[tuple(slice(-n, n) for n in shape)]), 0)
+        self._moves = [
+            (axis.below[-2], self.whole ^ axis.below[1], stride)
+            for axis, stride in zip(self.axes, self._strides, strict=True)
+        ]
         self.disc = lru_cache(maxsize=8192)(self._disc)
         self.radius = lru_cache(self._radius)
 
     def _disc(self, centre: int, radius: float) -> Region:
         """The cells within `radius` of the cell numbered `centre`."""
-        offsets = self.coordinates - self.coordinates[:, centre, None]
-        return to_region((offsets * offsets).sum(0) <= radius**2)
+        window = [
+            slice(side - (place := centre // stride % side), 2 * side - place)
+            for side, stride in zip(self.shape, self._strides, strict=True)
+        ]
+        return to_region(self._squares[tuple(window)] <= radius * radius)
 
     def _radius(self, share: float) -> float:
         """The radius of a disc that covers about this share of the grid."""
-        offsets = self.coordinates - self.coordinates[:, self.middle, None]
-        squares = np.sort((offsets * offsets).sum(0))
+        squares = np.sort(((self.coordinates.T - self.coordinates[:, self.middle]) ** 2).sum(1))
         return math.sqrt(squares[min(int(share * self.size), self.size - 1)] + 0.1)
 
     def neighbours(self, cell: int, distance: int) -> list[int]:
@@ -77,14 +86,14 @@ class Grid:
         """The region moved by one cell, both ways along each axis."""
         return [
             moved
-            for axis, stride in zip(self.axes, self._strides, strict=True)
-            for moved in ((region & axis.below[-2]) << stride, (region & ~axis.below[1]) >> stride)
+            for not_last, not_first, stride in self._moves
+            for moved in ((region & not_last) << stride, (region & not_first) >> stride)
         ]
 
     def grow(self, region: Region) -> Region:
         """The region and all cells that touch it, corners included."""
-        for axis, stride in zip(self.axes, self._strides, strict=True):
-            region |= (region & axis.below[-2]) << stride | (region & ~axis.below[1]) >> stride
+        for not_last, not_first, stride in self._moves:
+            region |= (region & not_last) << stride | (region & not_first) >> stride
         return region
 
     def pieces(self, region: Region) -> list[Region]:

@@ -114,7 +114,8 @@ def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
     sheet = np.full((GAP + (row + 1) * step_y, GAP + used * step_x, 3), 255, np.uint8)
     for left, top, picture in placed:
         sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
-    figure = Figure((sheet.shape[1] / DPI, sheet.shape[0] / DPI), DPI, layout="none")
+    figure = Figure((sheet.shape[1] / DPI, sheet.shape[0] / DPI), DPI)
+    figure.set_layout_engine("none")
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     axes.imshow(sheet, interpolation="nearest")

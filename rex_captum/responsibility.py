@@ -107,7 +107,7 @@ def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list
     newest = [0]
 
     def subsets_harmless(masked: Region) -> bool:
-        return all([masked ^ part in harmless for part in parts if part & masked])
+        return all(masked ^ part in harmless for part in parts if part & masked)
 
     for size in range(len(parts)):
         # A part that has its witness is tried further only as a piece of another's.

@@ -73,6 +73,8 @@ class Run:
     ) -> Iterator[tuple[int, Judge, T]]:
         """Run `start(image, judge)` for every image, and yield results as they finish."""
 
+        passes = 0
+
         def searches() -> Iterator[tuple[Judge, Search[T]]]:
             for image, (whole, blank) in enumerate(self._ends):
                 judge = Judge(self.tiling.grid, self.tiling.live(image), whole, blank)
@@ -86,7 +88,7 @@ class Run:
             bar.update(0)
             return self.oracle.read(rows, regions)
 
-        passes, width = 0, max(self.oracle.batch_size, LEAST_WIDTH)
+        width = max(self.oracle.batch_size, LEAST_WIDTH)
         with tqdm(
             desc="REX", total=len(self.images), leave=False, miniters=0, disable=not show_progress
         ) as bar:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from zipfile import BadZipFile
 
 import numpy as np
@@ -77,7 +77,7 @@ def load_set(path: str | os.PathLike[str]) -> ExplanationSet:
     )
 
 
-def _build(header: dict, arrays: dict[str, torch.Tensor]) -> ExplanationSet:
+def _build(header: dict[str, Any], arrays: dict[str, Any]) -> ExplanationSet:
     masks, image = arrays["masks"], arrays["image"]
     torch.broadcast_shapes(arrays["fill"].shape, (len(masks), *image.shape))
     if not (

@@ -26,6 +26,10 @@ ROOM_WEIGHT = 1.5
 REACH = 1.4
 FROM_TRIED = 0.8
 FROM_PLACED = 1.5
+# Floods run one after another, so they decide the number of rounds. One whose find keeps a clear
+# slack through its drain has met sharp evidence, and does not count.
+FLOODS = 2
+CLEAR_SLACK = 1.0
 
 
 class Sweep:
@@ -40,17 +44,20 @@ class Sweep:
 
     def run(self) -> Search[None]:
         yield from together(self.searches)
-        while self.wants_more and (find := (yield from self.flood_the_rest())):
+        floods = 0
+        while floods < FLOODS and self.wants_more and (find := (yield from self.flood_the_rest())):
             self.finds.append(find)
+            at_first = find.slack
             yield from drain(self.judge, find)
+            floods += find.slack < min(at_first / 2, CLEAR_SLACK)
         if self.finds:  # the first that people read gets the most care
             smallest = min(self.finds, key=lambda find: find.region.bit_count())
             yield from tighten(self.judge, smallest, self.free | smallest.region)
 
     @property
     def wants_more(self) -> bool:
-        regions = [find.region for find in self.finds]
-        return len(regions) < self.most or len(without_fragments(self.grid, regions)) < self.most
+        regions = (find.region for find in self.finds)
+        return len(self.finds) < self.most or len(without_fragments(self.grid, regions)) < self.most
 
     @property
     def free(self) -> Region:
@@ -61,9 +68,10 @@ class Sweep:
             self.slacks.setdefault(radius, {})
             stepped: set[int] = set()
             for lights in waves:
-                yield from self.shine(self.place(radius, lights), radius)
+                if self.wants_more:
+                    yield from self.shine(self.place(radius, lights), radius)
             for step in range(STEPS + EXTRA_STEPS):
-                if step < STEPS or len(self.finds) < 2:
+                if self.wants_more and (step < STEPS or len(self.finds) < 2):
                     yield from self.shine(self.step(radius, stepped), radius)
 
     def place(self, radius: float, count: int) -> list[int]:
@@ -117,8 +125,6 @@ class Sweep:
 
     def shine(self, centres: list[int], radius: float) -> Search[None]:
         """Judge a light at each centre, and start to drain those that pass."""
-        if not self.wants_more:
-            return
         free = self.free
         lights = [self.light(centre, radius, free) for centre in centres]
         slacks = yield from self.judge.ask(*lights)
@@ -136,7 +142,8 @@ class Sweep:
         if light == disc:
             return light
         for find in self.finds:
-            if find.region & disc and wraps(self.grid, light, find.region):
+            is_under = 2 * (find.region & disc).bit_count() > find.region.bit_count()
+            if is_under and wraps(self.grid, light, find.region):
                 halves = [light & side for side in sides_of(self.grid, find.region)]
                 light = max(halves, key=lambda half: (half >> centre & 1, half.bit_count()))
         return max(self.grid.pieces(light), key=int.bit_count, default=0)

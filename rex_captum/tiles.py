@@ -39,7 +39,7 @@ class Colours:
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """(channels, *spatial) to (*spatial, 3) bytes."""
-        pixels = np.moveaxis(image, 0, -1) * np.float32(self.std) + np.float32(self.mean)
+        pixels = np.moveaxis(image, 0, -1) * np.array(self.std, "f4") + np.array(self.mean, "f4")
         if pixels.shape[-1] != 3:
             pixels = pixels.mean(-1, keepdims=True).repeat(3, -1)
         return (pixels.clip(0, 1) * 255).round().astype(np.uint8)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from .grid import Grid, Region, to_region
 
 DEFAULT_CELLS = 28 * 28
 MAX_CELLS = 256 * 256
+_shared_grid = lru_cache(maxsize=2)(Grid)  # so that the next call finds its discs ready
 
 
 def default_superpixel(spatial: Sequence[int]) -> int:
@@ -30,7 +32,7 @@ class Tiling:
                 f"superpixel={side} cuts an image of size {self.spatial} into "
                 f"{math.prod(shape):,} cells, and the limit is {MAX_CELLS:,}. Use a larger one."
             )
-        self.grid = Grid(shape)
+        self.grid = _shared_grid(tuple(shape))
         along = [np.arange(length) // side for length in spatial]
         self._along = [torch.from_numpy(cells).to(device) for cells in along]
         self._cell_of_pixel = np.ravel_multi_index(np.ix_(*along), shape)

@@ -31,7 +31,7 @@ def test_no_arguments_log_to_tensorboard(namespace, net):
     callback, logger = REXCallback(), namespace.loggers.TensorBoardLogger("logs")
     trainer(callback, namespace=namespace, logger=logger).fit(net(), loader(), loader(40, 1))
     logged = events(logger)
-    assert KEYS <= set(logged.Tags()["scalars"])
+    assert set(logged.Tags()["scalars"]) >= KEYS
     assert set(logged.Tags()["images"]) == PICTURES
     assert len(callback.explanations) == 32
     assert failures(callback) == [0, 0]
@@ -55,10 +55,10 @@ def test_several_loggers_at_once(tmp_path, monkeypatch):
     wandb.experiment.finish()
     assert failures(callback) == [0]
     assert set(events(board).Tags()["images"]) == PICTURES
-    assert KEYS <= set(Path(table.log_dir, "metrics.csv").read_text().splitlines()[0].split(","))
+    assert set(Path(table.log_dir, "metrics.csv").read_text().splitlines()[0].split(",")) >= KEYS
     assert len(list(Path(table.log_dir).rglob("*.png"))) == 3
     assert len(list(Path("wandb").glob("offline*/**/*.png"))) == 3
-    assert KEYS <= set(mlflow.experiment.get_run(mlflow.run_id).data.metrics)
+    assert set(mlflow.experiment.get_run(mlflow.run_id).data.metrics) >= KEYS
     assert len(list(Path("mlruns").rglob("rex_*.png"))) == 3
 
 

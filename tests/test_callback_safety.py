@@ -115,7 +115,7 @@ def test_validate_and_test_sample_their_own_data():
     run.fit(model, loader(), loader())
     for stage, seed in ((run.validate, 1), (run.test, 2)):
         samples += ids(callback)
-        assert KEYS <= set(stage(model, loader(seed=seed), verbose=False)[0])
+        assert set(stage(model, loader(seed=seed), verbose=False)[0]) >= KEYS
     assert len(set(samples + ids(callback))) == 12
     assert failures(callback) == [0, 0, 0]
 

@@ -5,8 +5,13 @@ from collections import namedtuple
 import matplotlib.pyplot as plt
 import pytest
 import torch
-from captum.attr import IntegratedGradients, NoiseTunnel, Occlusion, PerturbationAttribution
-from captum.attr import visualization
+from captum.attr import (
+    IntegratedGradients,
+    NoiseTunnel,
+    Occlusion,
+    PerturbationAttribution,
+    visualization,
+)
 from captum.metrics import infidelity, sensitivity_max
 from models import Planted, assert_same_sets, assert_sufficient, held, noise, random_cnn, square
 from transformers import ResNetConfig, ResNetForImageClassification

@@ -51,12 +51,12 @@ def explain(
                 bar.write(f"{printable(path)}: {error}", sys.stderr)
                 folder.add_failure(path, str(error))
                 failed.append(path)
-            bar.total -= 1  # counting it as work would spoil the time left
+            bar.total = len(files) - len(done) - len(failed)  # or the time left would be off
 
     try:
         with tqdm(total=len(files), unit="image", smoothing=0) as bar:
             waiting = jobs(bar)
-            size = GROUP_ON_CPU if model.device.type == "cpu" else GROUP_ON_GPU
+            size = GROUP_ON_CPU if model.device == "cpu" else GROUP_ON_GPU
             while group := list(islice(waiting, size)):
                 for job, each in zip(group, _explain(group, model, folder), strict=True):
                     folder.add(job.path, each)

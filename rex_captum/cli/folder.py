@@ -44,16 +44,17 @@ class Folder:
         if same_model and replace(saved.config, batch_size=self.config.batch_size) == self.config:
             self.digests[key] = saved.origin["image_sha256"]
         elif not self.overwrite:
+            other = "other settings" if same_model else "another model"
             raise ValueError(
-                f"{self.path} holds results of {'other settings' if same_model else 'another model'}"
-                f", such as {file.name}. Choose another --out, or pass --overwrite."
+                f"{self.path} holds results of {other}, such as {file.name}. "
+                "Choose another --out, or pass --overwrite."
             )
 
     def is_done(self, image: Path, digest: str) -> bool:
         key = _key(image)
         if self.digests.get(key, digest) != digest and not self.overwrite:
             raise FileExistsError(
-                "the image has changed since it was explained. Pass --overwrite to explain it again."
+                "the image has changed since it was explained. Pass --overwrite to redo it."
             )
         return self.digests.get(key) == digest and (self.path / (key + PICTURE_SUFFIX)).exists()
 

@@ -46,7 +46,7 @@ class Model:
     std: tuple[float, ...]
     class_names: list[str] | None
     source: str = ""
-    device: torch.device = torch.device("cpu")
+    device: str = "cpu"
 
     def prepare(self, image: Image.Image) -> Tensor:
         assert self.crop is not None
@@ -171,10 +171,10 @@ def _read_names(path: Path) -> list[str]:
     return names
 
 
-def _choose_device(name: str | None) -> torch.device:
+def _choose_device(name: str | None) -> str:
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
     try:
-        return torch.empty(0, device=name).device
+        return str(torch.empty(0, device=name).device)
     except (AssertionError, RuntimeError) as error:
         raise ValueError(f"--device {name} cannot be used: {error}. Try --device cpu.") from error

@@ -1,0 +1,25 @@
+"""The cost and quality of explanations, or of maps, on a folder of photos."""
+
+import bench
+from judging import judge_maps, judge_masks
+
+from rex_captum import REX, REXConfig
+
+options = bench.parser(__doc__)
+options.add_argument("--seeds", type=int, nargs="+", default=[0])
+options.add_argument("--margin", type=float, default=0)
+options.add_argument("--batch-size", type=int)
+options.add_argument("--maps", action="store_true", help="judge attribute, not explain")
+args = options.parse_args()
+model, _, images = bench.load(args)
+
+
+def figures(seed):
+    rex = REX(model, REXConfig(seed=seed, margin=args.margin, batch_size=args.batch_size))
+    result, cost = model.measure(rex.attribute if args.maps else rex.explain, images)
+    if args.maps:
+        return cost | judge_maps(model, images, result)
+    return cost | judge_masks(model, images, [each.masks for each in result])
+
+
+bench.show((f"seed {seed}", figures(seed)) for seed in args.seeds)
