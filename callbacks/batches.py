@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from rex_captum.arguments import has_spatial_axes
+
 IMAGE_KEYS = {"image", "images", "img", "input", "inputs", "pixel_values", "x"}
 LABEL_KEYS = {"label", "labels", "target", "targets", "y"}
 
@@ -15,9 +17,11 @@ def split_batch(
 ) -> tuple[Tensor, list[int] | None]:
     """The images, and their labels if there are any. Labels only help to spread the sample."""
     tensors = list(_tensors(batch if batch_fn is None else batch_fn(batch)))
-    candidates = [(key, tensor) for key, tensor in tensors if is_image_batch(tensor)]
-    candidates = [each for each in candidates if each[1].is_floating_point()] or candidates
+    candidates = [(key, tensor) for key, tensor in tensors if has_spatial_axes(tensor)]
     candidates = [each for each in candidates if each[0] in IMAGE_KEYS] or candidates
+    most_axes = max((tensor.ndim for _, tensor in candidates), default=0)
+    candidates = [each for each in candidates if each[1].ndim == most_axes]
+    candidates = [each for each in candidates if each[1].is_floating_point()] or candidates
     if len(candidates) != 1:
         raise ValueError(
             f"REXCallback cannot tell which tensor holds the images: "
@@ -34,10 +38,6 @@ def split_batch(
                 labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
             ).int().tolist()
     return images, None
-
-
-def is_image_batch(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.ndim == 4
 
 
 def _tensors(value: Any, key: Any = None) -> Iterator[tuple[Any, Tensor]]:

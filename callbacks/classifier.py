@@ -4,19 +4,27 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rex_captum import REX, ExplanationSet
+from rex_captum import REX, ExplanationSet, REXConfig
 from rex_captum.isolation import IsolatedModel
 from rex_captum.outputs import scores_of
-from rex_captum.run import Run
+from rex_captum.removal import Constant, Removal
+from rex_captum.renderer import Renderer
+from rex_captum.run import Call, open_oracle
 
 from .watch import FORWARD_FN_FIX
 
 IMAGES_ON_DEVICE = 128
+
+
+class Settings(NamedTuple):
+    config: REXConfig
+    removal: Removal | None
+    ranking: str | Callable[[Tensor, Tensor], Tensor] | None
 
 
 class Classifier(nn.Module):
@@ -27,10 +35,10 @@ class Classifier(nn.Module):
         module: nn.Module,
         forward_fn: Callable[..., Any] | None,
         precision: Callable[[], AbstractContextManager[Any]],
-        make_rex: Callable[[Callable[..., Any]], REX],
+        settings: Settings,
     ) -> None:
         super().__init__()
-        self.module, self.precision, self.make_rex = module, precision, make_rex
+        self.module, self.precision, self.settings = module, precision, settings
         self.forward_fn = forward_fn
         self.wants_module = forward_fn is not None and _required_arguments(forward_fn) == 2
         self.like = torch.empty(0)  # the device and type of the model's input
@@ -60,19 +68,28 @@ class Classifier(nn.Module):
             ) from error
 
     def explain(self, images: Sequence[Tensor], show_progress: bool) -> list[ExplanationSet]:
-        rex = self.make_rex(self)
+        config, removal, ranking = self.settings
+        rex = REX(self, config, removal=removal)
         return [
             each
             for batch in self._batches(images)
-            for each in rex.explain(batch, show_progress=show_progress)
+            for each in rex.explain(batch, show_progress=show_progress, ranking=ranking)
         ]
 
-    def predict(self, images: Iterable[Tensor]) -> list[int]:
-        classes, config = [], self.make_rex(self).config
-        for batch in self._batches(images):
-            with Run(self, config, batch) as run:
-                classes += run.oracle.targets
-        return classes
+    def keeps(self, trials: Sequence[tuple[Tensor, Tensor, int]]) -> list[bool]:
+        """For each image, mask and class: whether the masked image gives that class."""
+        config, removal, _ = self.settings
+        kept: list[bool] = []
+        for batch in self._batches(image for image, _, _ in trials):
+            _, masks, targets = zip(*trials[len(kept) : len(kept) + len(batch)], strict=True)
+            rows = torch.arange(len(batch), device=batch.device)
+            renderer = Renderer(batch, removal or Constant(), config.seed)
+            masked = renderer(rows, torch.stack(masks)[:, None].to(batch))
+            call = Call(masked, target=list(targets) if config.multilabel else None)
+            with open_oracle(self, config, call) as oracle:
+                answers = zip(oracle.targets, oracle.ends, targets, strict=True)
+                kept += [now == then and whole.lead >= 0 for now, (whole, _), then in answers]
+        return kept
 
     def _batches(self, images: Iterable[Tensor]) -> Iterator[Tensor]:
         # Integer images are masked as floats, and turned back in forward.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torchmetrics import Metric
 
-from rex_captum import ExplanationSet, metrics, plotting
+from rex_captum import ExplanationSet, Status, metrics, plotting
 
 from .classifier import Classifier
 from .memory import Memory
@@ -67,7 +67,7 @@ class Tally:
         }
         figures = {
             "explanations": plotting.plot_sets(sets[:: -(-len(sets) // MOST_SETS_PICTURED)]),
-            "class_maps": plotting.plot_class_maps(titled),
+            "class_maps": plotting.plot_class_maps(titled, sets[0].responsibility.ndim),
             "count_histogram": plotting.plot_counts(
                 [self.counts[count] for count in range(max(10, *self.counts) + 1)]
             ),
@@ -81,9 +81,9 @@ def still_passing(
     classifier: Classifier, sets: Mapping[str, ExplanationSet], memory: Memory
 ) -> list[bool]:
     """For each of the previous run's masks, whether it still gives its class."""
-    old = [(each, *mask) for key, each in sets.items() for mask in memory.recall(key)]
-    classes = classifier.predict(each.image * mask for each, mask, _ in old)
-    return [now == then for now, (_, _, then) in zip(classes, old, strict=True)]
+    return classifier.keeps(
+        [(each.image, *old) for key, each in sets.items() for old in memory.recall(key)]
+    )
 
 
 def changed_without_hotspot(
@@ -92,10 +92,12 @@ def changed_without_hotspot(
     """For each image, whether its prediction changes when the hotspot is masked."""
     if not locations.any():
         return []
-    classes = classifier.predict(
-        each.image * ~metrics.hotspot_region(locations, each.image.shape[1:]) for each in sets
-    )
-    return [now != each.target for now, each in zip(classes, sets, strict=True)]
+    trials = [
+        (each.image, ~metrics.hotspot_region(locations, each.image.shape[1:]), each.target)
+        for each in sets
+        if each.status is not Status.NOT_PREDICTED
+    ]
+    return [not kept for kept in classifier.keeps(trials)]
 
 
 def share(by_rank: Iterable[list[bool]]) -> float:

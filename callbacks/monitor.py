@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pytorch_lightning
 
-from rex_captum import REX, ExplanationSet, REXConfig
+from rex_captum import ExplanationSet, REXConfig
+from rex_captum.config import checked_config
 from rex_captum.isolation import random_state_kept
+from rex_captum.removal import checked_removal
+from rex_captum.removal_attribution import check_preset
 from rex_captum.tiles import checked_colours
 
 from .batches import split_batch
-from .classifier import Classifier
+from .classifier import Classifier, Settings
 from .feed import Feed
 from .figures import NOTHING_EXPLAINED
 from .memory import Memory
@@ -56,6 +58,8 @@ class REXCallback(_Callback):
         std: See `mean`.
         class_names: Names for pictures and saved sets.
         dataloader_idx: The one validation loader to use. By default all are pooled.
+        removal: How to remove pixels, as for `REX`. By default they become 0.
+        ranking: A preset's name or a function of `(images, targets)`, as for `REX.explain`.
 
     Attributes:
         explanations: The sample's latest sets.
@@ -74,6 +78,8 @@ class REXCallback(_Callback):
         std: float | Sequence[float] | None = None,
         class_names: Sequence[str] | None = None,
         dataloader_idx: int | None = None,
+        removal: str | Callable[..., Any] | None = None,
+        ranking: str | Callable[..., Any] | None = None,
     ) -> None:
         size = DEFAULT_SAMPLE if num_images is None else num_images
         for name, value in (("num_images", size), ("every_n_epochs", every_n_epochs)):
@@ -85,9 +91,10 @@ class REXCallback(_Callback):
         self.forward_fn, self.batch_fn, self.dataloader_idx = forward_fn, batch_fn, dataloader_idx
         self.prefix = prefix
         self.explanations: list[ExplanationSet] = []
-        if not isinstance(config, REXConfig | None):
-            raise TypeError(f"config must be a REXConfig, not {type(config).__name__}.")
-        self.config = config or REXConfig()
+        if not (ranking is None or callable(ranking)):
+            check_preset(ranking)
+        self.config = checked_config(config)
+        self._settings = Settings(self.config, checked_removal(removal), ranking)
         folder = None if dirpath is None else Path(dirpath).expanduser()
         names = None if class_names is None else list(class_names)
         self._looks = Presentation(prefix, folder, mean, std, names)
@@ -119,9 +126,7 @@ class REXCallback(_Callback):
         if inherited and self.forward_fn is None:
             raise ValueError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
         precision = trainer.precision_plugin.forward_context
-        classifier = Classifier(
-            pl_module, self.forward_fn, precision, partial(REX, config=self.config)
-        )
+        classifier = Classifier(pl_module, self.forward_fn, precision, self._settings)
         self._feed, self._sample = Feed(classifier, self.batch_fn), None
         self._trained = False
 

@@ -10,8 +10,6 @@ from torch import Tensor, nn
 
 from rex_captum.isolation import IsolatedModel, uncompiled
 
-from .batches import is_image_batch
-
 Call = tuple[nn.Module, Tensor]  # a module and its first argument
 
 FORWARD_FN_FIX = (
@@ -65,7 +63,7 @@ def find_source(
     if any(_same(given, images) for given in direct):
         return None
     if direct:
-        if is_image_batch(direct[0]) and len(direct[0]) == len(images):
+        if direct[0].ndim >= images.ndim and len(direct[0]) == len(images):
             return root
     elif not calls:
         if not any(isinstance(module, torch.jit.ScriptModule) for module in root.modules()):
@@ -74,7 +72,7 @@ def find_source(
         # The step bypasses forward. Try each tensor seen: does forward then feed the network alike?
         network, expected = calls[-1]
         for source, given in [(None, images), *calls]:
-            if is_image_batch(given):
+            if given.ndim >= images.ndim:
                 with (
                     IsolatedModel(root, given.device) as model,
                     recording(root) as replayed,

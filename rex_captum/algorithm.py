@@ -3,11 +3,11 @@
 import math
 import random
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .behavior import Rule, default_floor, keeps_label, keeps_probability
 from .config import REXConfig
 from .drain import Find, drain, minimise
 from .extract import extract, without_fragments
@@ -16,7 +16,9 @@ from .grid import Region
 from .judge import Judge, OutOfPasses, Search, together
 from .responsibility import rank
 from .results import Status
+from .rule import Rule, default_floor, keeps_label, keeps_probability
 from .sweep import Sweep
+from .user_search import UserSearch, run_user_search
 
 ITERATIONS_TO_EXPLAIN = 1
 ITERATIONS_TO_ATTRIBUTE = 12
@@ -37,7 +39,12 @@ def attribute(judge: Judge, classes: int, config: REXConfig) -> Search[np.ndarra
 
 
 def explain(
-    judge: Judge, classes: int, areas: np.ndarray, landscape: np.ndarray | None, config: REXConfig
+    judge: Judge,
+    classes: int,
+    areas: np.ndarray,
+    landscape: np.ndarray | None,
+    config: REXConfig,
+    search: UserSearch | None = None,
 ) -> Search[Outcome]:
     """Different explanations, smallest first. `areas` counts the pixels of each cell."""
     status, rule = _choose_rule(judge, classes, config)
@@ -49,17 +56,25 @@ def explain(
     if status not in (Status.EXPLAINED, Status.EXPLAINED_DESPITE_BLANK):
         return Outcome([], landscape, status)
 
-    judge.limit, judge.rule = budget, rule
+    judge.limit, judge.rule = budget, replace(rule, contrastive=config.contrastive)
     finds: list[Find] = []
     with suppress(OutOfPasses):
-        yield from _search(judge, landscape, finds, config)
+        if search is None:
+            yield from _search(judge, landscape, finds, config)
+        else:
+            yield from run_user_search(search, judge, landscape, finds)
+        if config.minimal:
+            yield from together(minimise(judge, find) for find in finds)
     regions = list(dict.fromkeys(find.region & judge.live for find in finds))
     if judge.ran_out:
         status = Status.OUT_OF_PASSES
-        regions = [region for region in regions or _smallest_seen(judge) if region != judge.live]
+        if search is None:
+            regions = [region for region in regions if region != judge.live] or _smallest_seen(
+                judge
+            )
     elif not regions:
-        status = Status.BELOW_MARGIN
-    if config.floodlights == "shared" and config.max_overlap < 1:
+        status = Status.NOT_FOUND
+    if search is None and config.floodlights == "shared" and config.max_overlap < 1:
         regions = without_fragments(judge.grid, regions)
     kept = extract(judge.grid.to_array(regions), areas, config.max_overlap)
     return Outcome([regions[row] for row in kept[: config.max_explanations]], landscape, status)
@@ -82,8 +97,6 @@ def _search(
         split = [pieces for find in finds if len(pieces := judge.grid.pieces(find.region)) > 1]
         others = dict.fromkeys(~piece for pieces in split for piece in pieces)
         yield from together(_drain_from(judge, region, finds) for region in others)
-    if config.minimal:
-        yield from together(minimise(judge, find) for find in finds)
 
 
 def _floodlight_and_drain(
@@ -102,7 +115,7 @@ def _drain_from(judge: Judge, region: Region, finds: list[Find]) -> Search[None]
 
 
 def _smallest_seen(judge: Judge) -> list[Region]:
-    passed = [region for region, seen in judge.readings.items() if judge.rule.slack(seen) >= 0]
+    passed = [r for r in judge.readings if r != judge.live and judge.known_slack(r) >= 0]
     return sorted(passed, key=int.bit_count)[:1]
 
 

@@ -20,10 +20,10 @@ def checked_inputs(inputs: Any) -> Tensor:
             f"inputs are {images.dtype}, not floating point. Convert and normalise them as the "
             "model expects, for example with images.float() / 255."
         )
-    if images.ndim != 4:
+    if not has_spatial_axes(images):
         raise ValueError(
-            f"inputs have shape {shape}, but REX needs (N, C, H, W). Add the batch dimension "
-            "with images[None], or a grey channel with images[:, None]."
+            f"inputs have shape {shape}, but REX needs images (N, C, H, W), signals (N, C, L) or "
+            "volumes (N, C, D, H, W). Add the batch and channel dimensions."
         )
     if images.numel() == 0:
         raise ValueError(f"inputs are empty, with shape {shape}. Pass at least one image.")
@@ -33,6 +33,11 @@ def checked_inputs(inputs: Any) -> Tensor:
             "(N, C, H, W). Use images.movedim(-1, 1)."
         )
     return _finite(images.detach(), "inputs", "Check the preprocessing, or use nan_to_num().")
+
+
+def has_spatial_axes(value: Any) -> bool:
+    """Whether this is a batch of signals, images or volumes."""
+    return isinstance(value, Tensor) and 3 <= value.ndim <= 5
 
 
 def checked_baselines(baselines: Any, images: Tensor) -> Tensor:

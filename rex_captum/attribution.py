@@ -1,88 +1,55 @@
 """REX as a Captum attribution method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
-from captum.attr import PerturbationAttribution
-from captum.log import log_usage
 from torch import Tensor
 
 from . import algorithm
-from .arguments import checked_ranking
+from .behavior import Behavior, require_verdict
 from .config import REXConfig
 from .judge import Judge, Search
+from .method import Method
+from .oracle import Oracle
+from .ranking import ranked_elsewhere
+from .removal import Removal
 from .results import ExplanationSet
-from .run import Run
+from .run import Call, open_oracle, search_all
+from .user_search import UserSearch
 
 
-class REX(PerturbationAttribution):
+class REX(Method):
     """Ranks pixels by causal responsibility, and finds regions that each keep the label alone.
 
     Args:
         forward_func: Any callable from a batch of images to logits or probabilities: alone,
             first in a tuple, or as a Hugging Face output. It runs in eval mode.
         config: The settings. The defaults suit most classifiers.
+        removal: How to remove pixels, in place of `baselines`. See `rex_captum.removal`.
+        behavior: What must stay positive, in place of the target's lead over the other classes.
+        search: A search in place of the floodlights. See `rex_captum.user_search`.
     """
 
-    def __init__(self, forward_func: Callable[..., Any], config: REXConfig | None = None) -> None:
-        super().__init__(forward_func)
-        if not isinstance(config, REXConfig | None):
-            raise TypeError(f"config must be a REXConfig, not {type(config).__name__}.")
-        self.config = config or REXConfig()
-
-    @property
-    def multiplies_by_inputs(self) -> bool:
-        return False
+    def __init__(
+        self,
+        forward_func: Callable[..., Any],
+        config: REXConfig | None = None,
+        *,
+        removal: Removal | str | None = None,
+        behavior: Behavior | None = None,
+        search: UserSearch | None = None,
+    ) -> None:
+        super().__init__(forward_func, config, removal)
+        if behavior is not None:
+            require_verdict(behavior, "REX")
+        self.behavior, self.search = behavior, search
 
     @classmethod
     def get_name(cls) -> str:
         return "REX"
-
-    @log_usage()
-    def attribute(
-        self,
-        inputs: Tensor | tuple[Tensor],
-        baselines: Any = None,
-        target: Any = None,
-        additional_forward_args: Any = None,
-        feature_mask: Tensor | tuple[Tensor] | None = None,
-        perturbations_per_eval: int | None = None,
-        show_progress: bool = False,
-    ) -> Tensor | tuple[Tensor]:
-        """Each pixel's responsibility, from 0 to 1, shaped like `inputs`.
-
-        Args:
-            inputs: Float images, (N, C, H, W), alone or in a tuple.
-            baselines: What replaces a removed pixel: a number, or a tensor that broadcasts to
-                `inputs`. The default, 0, is grey in a normalised image.
-            target: A class, or one for each image. Unlike elsewhere in Captum, None means the
-                predicted class. For any other class, the map shows what keeps its probability up.
-            additional_forward_args: Passed on to the model. Tensors have one row for each image.
-            feature_mask: Integer ids of segments, each kept or removed whole.
-            perturbations_per_eval: If given, a model call holds at most this many times N images.
-            show_progress: Show a progress bar.
-        """
-        with Run(
-            self.forward_func,
-            self.config,
-            inputs,
-            baselines,
-            target,
-            additional_forward_args,
-            feature_mask,
-            perturbations_per_eval,
-        ) as run:
-
-            def start(image: int, judge: Judge) -> Search[np.ndarray]:
-                return algorithm.attribute(judge, run.oracle.classes, self.config)
-
-            maps = torch.empty(len(run.images), 1, *run.tiling.spatial, dtype=run.images.dtype)
-            for image, _, landscape in run.search(start, show_progress):
-                maps[image] = run.tiling.to_pixels(landscape.ravel(), image)
-        heat = maps.to(run.images.device).expand_as(run.images).contiguous()
-        return (heat,) if isinstance(inputs, tuple) else heat
 
     def explain(
         self,
@@ -99,46 +66,73 @@ class REX(PerturbationAttribution):
         """A set of explanations for each image. The other arguments are those of `attribute`.
 
         Args:
-            ranking: A ready map, shaped like `inputs` with or without channels, that replaces
-                the ranking phase.
+            ranking: Replaces the ranking phase: a preset's name, a map shaped like `inputs` with
+                or without channels, or a function from (images, targets) to such a map.
         """
-        with Run(
-            self.forward_func,
-            self.config,
+        call = Call(
             inputs,
             baselines,
             target,
             additional_forward_args,
             feature_mask,
             perturbations_per_eval,
-        ) as run:
-            tiling = run.tiling
-            maps = None if ranking is None else checked_ranking(ranking, run.images)
+            show_progress,
+        )
+        with self._open(call) as oracle:
+            tiling, config = oracle.tiling, self.config
+            maps, spent = ranked_elsewhere(ranking, oracle, call, config)
 
             def start(image: int, judge: Judge) -> Search[algorithm.Outcome]:
+                judge.spent = spent
                 landscape = None if maps is None else tiling.to_cells(maps[image].numpy(), image)
-                classes, areas = run.oracle.classes, tiling.areas(image)
-                return algorithm.explain(judge, classes, areas, landscape, self.config)
+                areas = tiling.areas(image)
+                return algorithm.explain(
+                    judge, oracle.classes, areas, landscape, config, self.search
+                )
 
             # Copied once, since a copy for each image would wait for the device each time.
-            images, fill = _on_host(run.images), _on_host(run.fill)
+            images = _on_host(oracle.images)
+            fill = None if oracle.renderer.fill is None else _on_host(oracle.renderer.fill)
             sets = {}
-            for image, judge, (regions, landscape, status) in run.search(start, show_progress):
+            for image, judge, outcome in search_all(oracle, start, show_progress):
+                masks = tiling.to_pixels(tiling.grid.to_array(outcome.regions), image)
+                landscape = tiling.to_pixels(outcome.landscape.astype("f4").ravel(), image)
+                confidences = [judge.readings[region].probability for region in outcome.regions]
                 sets[image] = ExplanationSet(
-                    masks=tiling.to_pixels(tiling.grid.to_array(regions), image),
-                    confidences=torch.tensor([judge.readings[r].probability for r in regions]),
-                    responsibility=tiling.to_pixels(landscape.astype("f4").ravel(), image)
-                    if maps is None
-                    else maps[image],
-                    target=run.oracle.targets[image],
+                    masks=masks,
+                    confidences=torch.tensor(confidences, dtype=torch.float32),
+                    responsibility=landscape if maps is None else maps[image],
+                    target=oracle.targets[image],
                     confidence=judge.whole.probability,
-                    status=status,
+                    status=outcome.status,
                     passes=judge.passes,
-                    config=self.config,
+                    config=config,
                     image=images[image],
-                    fill=fill[image % len(fill)][None],
+                    fill=_seen(oracle, image, masks)
+                    if fill is None
+                    else fill[image % len(fill)][None],
                 )
         return [sets[image] for image in range(len(sets))]
+
+    def _open(self, call: Call) -> AbstractContextManager[Oracle]:
+        return open_oracle(
+            self.forward_func, self.config, call, self.removal, verdict=self.behavior
+        )
+
+    def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
+        def start(image: int, judge: Judge) -> Search[np.ndarray]:
+            return algorithm.attribute(judge, oracle.classes, self.config)
+
+        for image, _, landscape in search_all(oracle, start, show_progress):
+            yield image, landscape
+
+
+def _seen(oracle: Oracle, image: int, masks: Tensor) -> Tensor:
+    """What the model saw, where the removal depends on the mask."""
+    if not len(masks):
+        return _on_host(oracle.images[:0])
+    rows = torch.full((len(masks),), image, device=oracle.images.device)
+    return _on_host(oracle.renderer(rows, masks[:, None].to(oracle.images)))
 
 
 def _on_host(tensor: Tensor) -> Tensor:

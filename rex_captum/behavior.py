@@ -1,69 +1,75 @@
-"""What model behavior counts as keeping the label."""
+"""What to measure of the model: Covert and Lee's second choice.
 
-import math
+A behavior is any callable from logits (batch, classes) and targets (batch,) to one value for each
+row, higher where the target does better.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, TypeAlias
 
-import numpy as np
+from torch import Tensor
 
-# A lead this small can flip with the order of floating-point sums, so it does not count.
-TIE = 1e-4
-# The confidence floor by number of classes, and where the blank image gives the class.
-FLOOR_BY_CLASSES = {2: 0.9, 10: 0.6, 100: 0.0}
-FLOOR_ON_BLANK_CLASS = 0.9
+from .outputs import lead_and_odds
 
-
-class Reading(NamedTuple):
-    """What the model says of the target on one masked image, in logits."""
-
-    lead: float  # over the best other class
-    odds: float  # over all other classes together
-
-    @property
-    def probability(self) -> float:
-        return 1 / (1 + math.exp(-self.odds)) if self.odds > -700 else 0.0
+Behavior: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The least lead and log-odds that pass."""
-
-    lead: float = -math.inf
-    odds: float = -math.inf
-    ceiling: float | None = None
-
-    def worth(self, reading: Reading) -> float:
-        """What breaks ties in the ranking: the probability, or the odds as a share of `ceiling`."""
-        if self.ceiling is None:
-            return reading.probability
-        return math.exp(min(reading.odds - self.ceiling, 0))
-
-    def slack(self, reading: Reading) -> float:
-        return min(reading.lead - self.lead, reading.odds - self.odds)
+class _BuiltIn:
+    is_verdict: ClassVar[bool] = False  # positive exactly when the label is kept
+    is_raw: ClassVar[bool] = False  # given the model's outputs as they are, not logits
+    is_over_dataset: ClassVar[bool] = False  # averaged over all images, under the same mask
 
 
-def default_floor(classes: int, blank_gives_class: bool) -> float:
-    """How far confidence must rise from blank to whole: the fewer classes, the more luck."""
-    if blank_gives_class:
-        return FLOOR_ON_BLANK_CLASS
-    counts, floors = zip(*FLOOR_BY_CLASSES.items(), strict=True)
-    return float(np.interp(math.log(classes), np.log(counts), floors))
+class Output(_BuiltIn):
+    """The model's output for the target as it is, which is what Captum's methods measure."""
+
+    is_raw = True
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return outputs.gather(1, targets[:, None])[:, 0]
 
 
-def keeps_label(whole: Reading, blank: Reading, floor: float, margin: float) -> Rule:
-    """Top-1 by `margin`, with a probability of at least p_blank + floor * (p_whole - p_blank)."""
-    lead = max(margin, min(TIE, whole.lead / 2) or TIE)
-    if floor == 0:
-        return Rule(lead)
-    least = blank.probability + floor * (whole.probability - blank.probability)
-    least = min(max(least, 1e-15), 1 - 1e-15)
-    return Rule(lead, min(math.log(least / (1 - least)), whole.odds))
+class Probability(_BuiltIn):
+    """The target's probability."""
+
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return Output()(logits.softmax(1), targets)
 
 
-def keeps_probability(whole: Reading, blank: Reading) -> Rule:
-    """For ranking where there is no label to keep: the target's odds must not halve.
+class LogOdds(_BuiltIn):
+    """The target's log-odds, which still move where its probability has saturated."""
 
-    A model that hardly reacts is held to half of what blanking the whole image does.
-    """
-    fall = min(math.log(2), abs(whole.odds - blank.odds) / 2)
-    return Rule(odds=whole.odds - fall, ceiling=whole.odds)
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return lead_and_odds(logits, targets)[:, 1]
+
+
+class Lead(_BuiltIn):
+    """The target's lead over the best other class, in logits."""
+
+    is_verdict = True
+
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return lead_and_odds(logits, targets)[:, 0]
+
+
+class Loss(_BuiltIn):
+    """The prediction's cross-entropy, negated."""
+
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return Output()(logits.log_softmax(1), targets)
+
+
+class DatasetLoss(Loss):
+    """`Loss` averaged over all the images given. They share one map."""
+
+    is_over_dataset = True
+
+
+def require_verdict(behavior: Behavior, user: str) -> None:
+    if not getattr(behavior, "is_verdict", True):
+        raise ValueError(
+            f"{user} needs to know whether the label is kept, which {behavior!r} does not say. "
+            "Use behavior.Lead(), or a callable that is positive when the label is kept."
+        )

@@ -11,7 +11,7 @@ Floodlights = Literal["shared", "independent"]
 
 @dataclass(frozen=True, kw_only=True)
 class REXConfig:
-    """Settings for ranking and search. Where a default is None, REX chooses from the input.
+    """Settings of REX. Where a default is None, it is chosen from the input.
 
     Args:
         max_explanations: The most explanations to return for an image.
@@ -19,6 +19,7 @@ class REXConfig:
         superpixel: The atomic superpixel's side in pixels. By default it scales with the image.
         minimal: Drain until no single superpixel can be dropped. This costs passes, and leaves
             shapes that are harder to read.
+        contrastive: Also demand that removing an explanation changes the label.
         margin: The lead in logits that the target must keep over every other class.
         confidence_floor: How far the target's probability must rise from the blank image's (0)
             to the whole image's (1). 0 is the paper's top-1 rule. By default it rises as classes
@@ -29,6 +30,7 @@ class REXConfig:
         floodlights: Whether floodlights share what they learn and keep clear of each other's
             finds, or run independently from random starts as in the paper.
         output: What the model returns. A single output between 0 and 1 could be either.
+        multilabel: Each output is a label of its own, on where its probability is over a half.
         batch_size: The most images in one model call. By default it suits the device.
         max_passes: The most model passes for one image, the whole and the blank image included.
         seed: Seeds the private random generators.
@@ -38,12 +40,14 @@ class REXConfig:
     max_overlap: float = 0.0
     superpixel: int | None = None
     minimal: bool = False
+    contrastive: bool = False
     margin: float = 0.0
     confidence_floor: float | None = None
     iterations: int | None = None
     split_shape: float = 3.0
     floodlights: Floodlights = "shared"
     output: Output = "auto"
+    multilabel: bool = False
     batch_size: int | None = None
     max_passes: int | None = None
     seed: int = 0
@@ -59,7 +63,9 @@ class REXConfig:
         self._check_number("batch_size", int, 1)
         self._check_number("max_passes", int, 2)
         self._check_number("seed", int, 0)
-        self._check_choice("minimal", (False, True))
+        for switch in ("minimal", "contrastive", "multilabel"):
+            self._check_choice(switch, (False, True))
+            object.__setattr__(self, switch, bool(getattr(self, switch)))
         self._check_choice("floodlights", get_args(Floodlights))
         self._check_choice("output", get_args(Output))
 
@@ -86,3 +92,9 @@ class REXConfig:
             raise ValueError(
                 f"REXConfig.{name} must be one of {choices}, not {getattr(self, name)!r}."
             )
+
+
+def checked_config(config: REXConfig | None) -> REXConfig:
+    if not isinstance(config, REXConfig | None):
+        raise TypeError(f"config must be a REXConfig, not {type(config).__name__}.")
+    return config or REXConfig()

@@ -7,7 +7,7 @@ and hashing then cost a fraction of a microsecond, which keeps the host ahead of
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import TypeAlias
 
@@ -43,22 +43,34 @@ class Grid:
         self.whole: Region = (1 << self.size) - 1
         self.middle = int(np.ravel_multi_index([side // 2 for side in shape], shape))
         self.coordinates = np.indices(self.shape).reshape(len(shape), -1)
-        self.axes = [Direction(along) for along in self.coordinates]
-        self.diagonals = [
-            Direction(first + sign * second)
-            for first, second in combinations(self.coordinates, 2)
-            for sign in (1, -1)
-        ]
-        self.directions = self.axes + self.diagonals
         self._strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        # Squared distances from the middle of a grid twice the size: each disc is a window on it.
-        self._squares = np.sum(np.square(np.mgrid[tuple(slice(-n, n) for n in shape)]), 0)
-        self._moves = [
+        self.disc = lru_cache(maxsize=8192)(self._disc)
+        self.radius = lru_cache(self._radius)
+
+    @cached_property
+    def axes(self) -> list[Direction]:
+        return [Direction(along) for along in self.coordinates]
+
+    @cached_property
+    def diagonals(self) -> list[Direction]:
+        pairs = combinations(self.coordinates, 2)
+        return [Direction(first + sign * second) for first, second in pairs for sign in (1, -1)]
+
+    @cached_property
+    def directions(self) -> list[Direction]:
+        return self.axes + self.diagonals
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        """Squared distances from the middle of a grid twice the size: a disc is a window on it."""
+        return np.sum(np.square(np.mgrid[tuple(slice(-side, side) for side in self.shape)]), 0)
+
+    @cached_property
+    def _moves(self) -> list[tuple[Region, Region, int]]:
+        return [
             (axis.below[-2], self.whole ^ axis.below[1], stride)
             for axis, stride in zip(self.axes, self._strides, strict=True)
         ]
-        self.disc = lru_cache(maxsize=8192)(self._disc)
-        self.radius = lru_cache(self._radius)
 
     def _disc(self, centre: int, radius: float) -> Region:
         """The cells within `radius` of the cell numbered `centre`."""

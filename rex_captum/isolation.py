@@ -46,7 +46,7 @@ class IsolatedModel:
         self._device = device
         self._undo = ExitStack()
         self._adopted: set[int] = set()
-        self._called = False
+        self.has_run = False
         self.is_compiled = hasattr(forward, "_torchdynamo_orig_callable")
 
     def __enter__(self) -> "IsolatedModel":
@@ -61,11 +61,11 @@ class IsolatedModel:
         self._undo.close()
 
     def __call__(self, *args: Any) -> Any:
-        if self._called:
+        if self.has_run:
             return self._forward(*args)
         with self._finding_modules(), _RefuseTrainingMode():
             output = self._forward(*args)
-        self._called = True
+        self.has_run = True
         return output
 
     @contextmanager

@@ -8,8 +8,8 @@ import math
 from collections.abc import Generator, Iterable
 from typing import TypeAlias, TypeVar
 
-from .behavior import Reading, Rule
 from .grid import Grid, Region
+from .rule import Reading, Rule
 
 T = TypeVar("T")
 Search: TypeAlias = Generator[None, None, T]
@@ -31,10 +31,11 @@ class Judge:
         self.rule = Rule()
         self.limit: float = math.inf
         self.ran_out = False
+        self.spent = 0  # passes that went into a ranking made elsewhere
 
     @property
     def passes(self) -> int:
-        return len(self.readings) + len(self.pending)
+        return self.spent + len(self.readings) + len(self.pending)
 
     def read(self, *regions: Region) -> Search[list[Reading]]:
         """The model's reading of the image with only each region kept."""
@@ -52,7 +53,21 @@ class Judge:
     def ask(self, *regions: Region) -> Search[list[float]]:
         """Each region's slack under the rule, in logits. It passes if that is 0 or more."""
         readings = yield from self.read(*regions)
-        return [self.rule.slack(reading) for reading in readings]
+        slacks = [self.rule.slack(reading) for reading in readings]
+        if not self.rule.contrastive:
+            return slacks
+        enough = [region for region, slack in zip(regions, slacks, strict=True) if slack >= 0]
+        yield from self.read(*[~region for region in enough])
+        return [self.known_slack(region) for region in regions]
+
+    def known_slack(self, region: Region) -> float:
+        """The slack by the readings at hand. What is unread does not pass."""
+        reading = self.readings.get(region & self.live)
+        slack = -math.inf if reading is None else self.rule.slack(reading)
+        if slack < 0 or not self.rule.contrastive:
+            return slack
+        rest = self.readings.get(self.live & ~region)
+        return -math.inf if rest is None else min(slack, -rest.lead - self.rule.lead)
 
     def answer(self, readings: Iterable[Reading]) -> None:
         """Take a reading for each pending region, in order."""

@@ -1,7 +1,8 @@
-"""Renders masks on the inputs' device and reads the model on them. Nothing else calls the model."""
+"""Reads the model on masked images, in batches. Every method calls the model through this."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import torch
 from torch import Tensor
 
 from .arguments import is_per_example
-from .behavior import Reading
-from .config import Output
+from .behavior import Behavior
+from .config import REXConfig
 from .grid import Region
 from .isolation import IsolatedModel
-from .outputs import are_probabilities, choose_targets, lead_and_odds, scores_of, to_logits
+from .outputs import Head, lead_and_odds, scores_of
+from .renderer import Renderer
+from .rule import Reading
 from .tiling import Tiling
 
 # Pixels in a default batch. A CPU slows down once a batch outgrows its cache.
@@ -33,44 +36,87 @@ class Oracle:
     def __init__(
         self,
         model: IsolatedModel,
-        images: Tensor,
-        fill: Tensor,
+        renderer: Renderer,
         extras: tuple[Any, ...],
         tiling: Tiling,
         batch_size: int,
+        verdict: Behavior | None,
     ) -> None:
-        self.model, self.images, self.fill, self.extras = model, images, fill, extras
-        self.tiling, self.batch_size = tiling, batch_size
+        self.model, self.renderer, self.extras = model, renderer, extras
+        self.images, self.tiling, self.batch_size = renderer.images, tiling, batch_size
+        self._verdict = verdict
 
-    def probe(self, targets: list[int] | None, output: Output) -> list[tuple[Reading, Reading]]:
-        """Read each image whole and blank, which settles `targets` and `classes`. Call it first."""
+    def probe(self, targets: list[int] | None, config: REXConfig) -> None:
+        """Read each image whole and blank into `ends`, and settle `targets` and `classes`."""
         rows = [row for row in range(len(self.images)) for _ in range(2)]
         regions = [self.tiling.grid.whole, 0] * len(self.images)
         # Cloned, since a compiled model may reuse its output's memory.
-        scores = torch.cat([scores.clone() for _, scores in self._run(rows, regions)]).cpu()
-        broken = (scores.isnan() | scores.isposinf()).any(1)
+        scores = torch.cat([scores.clone() for _, scores in self._run(rows, regions)])
+        broken = (scores.isnan() | scores.isposinf()).any(1).cpu()
         if broken.any():
             first = int(broken.nonzero()[0])
             raise _not_finite(rows[first], masked=first % 2 == 1)
-        self._probabilities = are_probabilities(scores, output)
-        logits = to_logits(scores, self._probabilities)
-        self.classes = logits.shape[1]
-        self.targets = choose_targets(targets, logits[::2], scores.shape[1])
+        self._head = Head.of(scores, config)
+        self.classes = self._head.classes
+        self.outputs = max(self._head.outputs, 1 if config.multilabel else 2)  # possible targets
+        self.targets = self._head.choose_targets(targets, scores[::2])
         self._targets = self._to_device(np.array(self.targets))
-        values = lead_and_odds(logits, torch.tensor(self.targets).repeat_interleave(2))
+        values = self._lead_and_odds(scores, self._to_device(np.array(rows)))
         readings = list(map(Reading._make, values.tolist()))
-        return list(zip(readings[::2], readings[1::2], strict=True))
+        self.ends = list(zip(readings[::2], readings[1::2], strict=True))
 
     def read(self, rows: list[int], regions: list[Region]) -> list[Reading]:
         """One round: image `rows[i]` with only `regions[i]` kept."""
-        chunks = [
-            lead_and_odds(to_logits(scores, self._probabilities), self._targets[images])
-            for images, scores in self._run(rows, regions)
+        return list(map(Reading._make, self._round(rows, regions, self._lead_and_odds).tolist()))
+
+    def measure(self, rows: list[int], regions: list[Region], behavior: Behavior) -> np.ndarray:
+        """One round, read through a behavior."""
+        return self._round(rows, regions, partial(self.apply, behavior))
+
+    def scores(self, batch: Tensor, images: Tensor) -> Tensor:
+        """The model's scores for a batch made from these image numbers."""
+        extras = [
+            extra[images.to(extra.device)] if is_per_example(extra) else extra
+            for extra in self.extras
         ]
+        try:
+            output = self.model(batch, *extras)
+        except (IndexError, RuntimeError, ValueError) as error:
+            if batch.ndim == 4 or self.model.has_run or isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise ValueError(
+                f"The model fails on inputs of shape {tuple(self.images.shape)}, which REX takes "
+                "as signals (N, C, L) or volumes (N, C, D, H, W). Images need (N, C, H, W): add "
+                f"the batch with images[None], or a grey channel with images[:, None]. ({error})"
+            ) from error
+        return scores_of(output, len(batch)).to(images.device)
+
+    def apply(self, behavior: Behavior, scores: Tensor, images: Tensor) -> Tensor:
+        view = self._head.raw if getattr(behavior, "is_raw", False) else self._head.logits
+        values = behavior(*view(scores, self._targets[images]))
+        if not isinstance(values, Tensor) or values.shape != images.shape:
+            raise ValueError(
+                f"The behavior returns {getattr(values, 'shape', type(values).__name__)} for "
+                f"{len(images)} rows of logits. It must return a tensor with one value a row."
+            )
+        if values.dtype == torch.bool:  # as a verdict, False must be negative
+            return 2.0 * values - 1
+        return values.to(torch.promote_types(values.dtype, torch.float32))
+
+    def _lead_and_odds(self, scores: Tensor, images: Tensor) -> Tensor:
+        values = lead_and_odds(*self._head.logits(scores, self._targets[images]))
+        if self._verdict is not None:
+            values[:, 0] = self.apply(self._verdict, scores, images)
+        return values
+
+    def _round(
+        self, rows: list[int], regions: list[Region], reduce: Callable[[Tensor, Tensor], Tensor]
+    ) -> np.ndarray:
+        chunks = [reduce(scores, images) for images, scores in self._run(rows, regions)]
         values = torch.cat(chunks).cpu().numpy()  # the round's one synchronisation
         if not np.isfinite(values).all():
-            raise _not_finite(rows[np.isfinite(values).all(1).argmin()], masked=True)
-        return list(map(Reading._make, values.tolist()))
+            raise _not_finite(rows[np.argwhere(~np.isfinite(values))[0, 0]], masked=True)
+        return values
 
     def _run(self, rows: list[int], regions: list[Region]) -> Iterator[tuple[Tensor, Tensor]]:
         """The image numbers and scores of each model call."""
@@ -88,7 +134,7 @@ class Oracle:
                     raise
                 self.batch_size = (count + padding) // 2
                 continue
-            yield images[:count], scores[:count].to(images.device)
+            yield images[:count], scores[:count]
             start += count
 
     def _padding(self, count: int) -> int:
@@ -101,28 +147,14 @@ class Oracle:
     def _call(self, rows: list[int], regions: list[Region]) -> tuple[Tensor, Tensor]:
         images = self._to_device(np.array(rows))
         cells = self._to_device(self.tiling.grid.to_array(regions)).to(self.images.dtype)
-        keep = self.tiling.expand(cells, images)[:, None]
-        batch = _take(self.images, images)
-        fill = self.fill if len(self.fill) == 1 else _take(self.fill, images)
-        torch.lerp(fill, batch, keep, out=batch)  # exact at 0 and 1, and faster than where
-        extras = [
-            extra[images.to(extra.device)] if is_per_example(extra) else extra
-            for extra in self.extras
-        ]
-        return images, scores_of(self.model(batch, *extras), len(rows))
+        batch = self.renderer(images, self.tiling.expand(cells, images)[:, None])
+        return images, self.scores(batch, images)
 
     def _to_device(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         if self.images.is_cuda:  # from pageable memory, the copy would wait for the GPU
             return tensor.pin_memory().to(self.images.device, non_blocking=True)
         return tensor.to(self.images.device)
-
-
-def _take(images: Tensor, rows: Tensor) -> Tensor:
-    """A copy of some rows, channels-last if the source is."""
-    if not images.is_contiguous() and images.movedim(1, -1).is_contiguous():
-        return images.movedim(1, -1).index_select(0, rows).movedim(-1, 1)
-    return images.index_select(0, rows)
 
 
 def _not_finite(image: int, masked: bool) -> ValueError:

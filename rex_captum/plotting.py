@@ -1,9 +1,10 @@
 """Matplotlib figures of explanation sets. They are made without pyplot, so none needs closing."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from .results import ExplanationSet, Status
-from .tiles import Channels, Colours, Tiles
+from .tiles import Channels, Colours, Tiles, tiles_of
 
 DPI = 100
 GAP = 6
@@ -27,18 +28,42 @@ class Strip(NamedTuple):
 
 
 def plot_set(
-    explanations: ExplanationSet, mean: Channels | None = None, std: Channels | None = None
+    explanations: ExplanationSet,
+    kind: str = "explanations",
+    mean: Channels | None = None,
+    std: Channels | None = None,
 ) -> Figure:
     """The image with its explanations outlined, its map, and what the model saw under each.
 
     Args:
+        kind: "landscape" draws the map as the paper's 3D saliency landscape instead.
         mean: With `std`, the normalisation to undo. Without them, colours are stretched.
     """
-    tiles = Tiles(explanations, Colours([explanations], mean, std), side=224)
+    if kind == "landscape":
+        return _plot_landscape(explanations)
+    if kind != "explanations":
+        raise ValueError(f"kind must be 'explanations' or 'landscape', not {kind!r}.")
+    tiles = tiles_of(explanations, Colours([explanations], mean, std), side=224)
     strip = _strip(tiles)
     strip.pictures.insert(1, tiles.responsibility())
     strip.captions.insert(1, "responsibility")
+    if explanations.responsibility.ndim != 2:  # these tiles are wide
+        return lay_out([strip], columns=2)
     return lay_out([strip], columns=4 if len(explanations) in (5, 6) else 6)
+
+
+def _plot_landscape(explanations: ExplanationSet) -> Figure:
+    heat = explanations.responsibility
+    if heat.ndim != 2:
+        raise ValueError("Only an image has a landscape. Use plot() for a signal or a volume.")
+    size = [min(length, 56) for length in heat.shape]
+    heights = torch.nn.functional.adaptive_max_pool2d(heat[None], size)[0].numpy()
+    across, down = np.meshgrid(*(np.linspace(0, heat.shape[i], size[i]) for i in (1, 0)))
+    figure = Figure((6, 5), DPI, layout="constrained")
+    axes: Any = figure.add_subplot(projection="3d")
+    axes.plot_surface(across, down, heights, cmap="viridis", vmin=0, vmax=1, rstride=1, cstride=1)
+    axes.set(xlabel="x", ylabel="y", zlabel="responsibility", zlim=(0, 1), ylim=(heat.shape[0], 0))
+    return figure
 
 
 def plot_sets(
@@ -51,10 +76,12 @@ def plot_sets(
     if not sets:
         raise ValueError("There are no sets to plot. Pass at least one.")
     colours = Colours(sets, mean, std)
-    return lay_out([_strip(Tiles(each, colours, side=128)) for each in sets], columns)
+    if sets[0].responsibility.ndim != 2:  # these tiles are wide
+        columns = max(columns // 3, 2)
+    return lay_out([_strip(tiles_of(each, colours, side=128)) for each in sets], columns)
 
 
-def plot_class_maps(maps: Mapping[str, Tensor]) -> Figure:
+def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
     """Mean location maps by title, on one fixed scale: a fitted one would show false hotspots."""
     columns = min(max(len(maps), 1), 6)
     rows = max(-(-len(maps) // columns), 1)
@@ -64,7 +91,13 @@ def plot_class_maps(maps: Mapping[str, Tensor]) -> Figure:
     for axes in panels.flat:
         axes.set_axis_off()
     for axes, (title, shares) in zip(panels.flat, maps.items(), strict=False):
-        axes.imshow(shares.view(8, 8).numpy(), scale.cmap, scale.norm)
+        # A signal's bins are a strip, and a volume's four layers lie side by side.
+        bins = {
+            1: shares.expand(16, 64),
+            2: shares.view(8, 8),
+            3: torch.hstack(list(shares.view(4, 4, 4))),
+        }
+        axes.imshow(bins[dimensions].numpy(), scale.cmap, scale.norm)
         axes.set_title(title, size=9, parse_math=False)
     figure.colorbar(scale, ax=panels, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
     return figure
@@ -95,7 +128,9 @@ def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
     placed, texts = [], []
     row = column = 0
     for strip in strips:
-        span = max(len(strip.pictures), 2 if len(strips) > 1 else 3)  # room for the title
+        span = max(
+            len(strip.pictures), (2 if len(strips) > 1 else 3) * height // width
+        )  # for the title
         if column and column + span > columns:
             row, column = row + 1, 0
         room = min(span, columns) * step_x // 7

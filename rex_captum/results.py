@@ -20,7 +20,7 @@ class Status(str, Enum):
     EXPLAINED_DESPITE_BLANK = "explained_despite_blank"  # masks add confidence to the blank's class
     NOT_PREDICTED = "not_predicted"  # the target is not what the model predicts
     BLANK_SUFFICES = "blank_suffices"  # nothing can be told from the blank image
-    BELOW_MARGIN = "below_margin"  # neither the image nor any region tried has the lead asked for
+    NOT_FOUND = "not_found"  # no region tried has the margin or the contrast asked for
     OUT_OF_PASSES = "out_of_passes"  # the set holds what was verified within max_passes
 
     def __str__(self) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from .behavior import Reading
 from .grid import Region
 from .judge import Judge, Search
+from .rule import Reading
 
 T = TypeVar("T")
 

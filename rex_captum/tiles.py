@@ -64,22 +64,16 @@ def colour_of(index: int) -> tuple[int, ...]:
 
 
 class Tiles:
-    """Draws the pictures of a set, each with `side` pixels along its longer edge."""
+    """Draws the pictures of an image's set, each with `side` pixels along its longer edge."""
 
     def __init__(self, explanations: ExplanationSet, colours: Colours, side: int) -> None:
-        self.set, self.colours = explanations, colours
-        height, width = explanations.responsibility.shape
-        scale = side / max(height, width)
-        self.size = max(round(width * scale), 1), max(round(height * scale), 1)
-        self.shrinks = scale < 1
+        self.set, self.colours, self.side = explanations, colours, side
 
     def outlined(self) -> np.ndarray:
         """Outlines only: a filled overlay would hide the evidence."""
-        picture = self._resize(self.colours(self.set.image.numpy()))
-        masks = [
-            (self._resize(mask.astype("f4")) > 0).view("u1") for mask in self.set.masks.numpy()
-        ]
-        square, width = np.ones((3, 3), np.uint8), 1 + max(self.size) // 200
+        picture = self.picture(self.set.image.numpy())
+        masks = [(self.flat(mask.astype("f4")) > 0).view("u1") for mask in self.set.masks.numpy()]
+        square, width = np.ones((3, 3), np.uint8), 1 + self.side // 200
         for mask in masks:  # a dark edge shows the colour on any ground
             picture[cv2.dilate(mask, square) > mask] //= 4
         for index, mask in enumerate(masks):
@@ -89,18 +83,75 @@ class Tiles:
 
     def responsibility(self) -> np.ndarray:
         """On a square-root scale, since one cell can hold far more than its neighbours."""
-        heat = colormaps["viridis"](self.set.responsibility.sqrt().numpy(), bytes=True)
-        return self._resize(heat[..., :3])
+        heat = np.sqrt(self.flat(self.set.responsibility.numpy()))
+        return colormaps["viridis"](heat, bytes=True)[..., :3]
 
     def seen(self) -> list[np.ndarray]:
         """What the model saw under each mask, framed in the mask's colour."""
-        pictures = [self._resize(self.colours(seen)) for seen in self.set.masked_images().numpy()]
+        pictures = list(map(self.picture, self.set.masked_images().numpy(), self.set.masks.numpy()))
         for index, picture in enumerate(pictures):
-            cv2.rectangle(
-                picture, (0, 0), (self.size[0] - 1, self.size[1] - 1), colour_of(index), 4
-            )
+            height, width = picture.shape[:2]
+            cv2.rectangle(picture, (0, 0), (width - 1, height - 1), colour_of(index), 2)
         return pictures
 
-    def _resize(self, picture: np.ndarray) -> np.ndarray:
-        how = cv2.INTER_AREA if self.shrinks else cv2.INTER_NEAREST_EXACT
-        return cv2.resize(picture, self.size, interpolation=how)
+    def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """A model input as RGB. `mask` says where to look, if not all of it can be shown."""
+        return _fit(self.colours(image), self.side)
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        """One value a position, laid out like `picture`."""
+        return _fit(values, self.side)
+
+
+class SignalTiles(Tiles):
+    """A line for each channel, on a wide tile."""
+
+    def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        height, width = self.side // 2, 3 * self.side
+        picture = np.full((height, width, 3), 245, np.uint8)
+        low, high = min(self.set.image.min().item(), 0), max(self.set.image.max().item(), 0)
+        across = (np.arange(image.shape[1]) + 0.5) * width / image.shape[1]
+        for channel in image:
+            down = np.interp(channel, (low, high), (height - 6, 5))
+            points = np.stack([across, down], 1).round().astype(np.int32)
+            cv2.polylines(picture, [points], False, (50, 50, 50), 1, cv2.LINE_AA)
+        return picture
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        return _resize(values[None], 3 * self.side, 1).repeat(self.side // 2, 0)
+
+
+class VolumeTiles(Tiles):
+    """Three views side by side: slices through a mask, or else the maximum along each axis."""
+
+    def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        volume = self.colours(image)
+        if mask is None:
+            return self.flat(volume)
+        inside = np.argwhere(mask)
+        centre = inside[np.square(inside - inside.mean(0)).sum(1).argmin()]
+        return self._side_by_side([volume.take(at, axis) for axis, at in enumerate(centre)])
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        return self._side_by_side([values.max(axis) for axis in range(3)])
+
+    def _side_by_side(self, views: list[np.ndarray]) -> np.ndarray:
+        squares = [_resize(view, self.side, self.side) for view in views]
+        gap = np.zeros_like(squares[0][:, :4])
+        return np.hstack([squares[0], gap, squares[1], gap, squares[2]])
+
+
+def tiles_of(explanations: ExplanationSet, colours: Colours, side: int) -> Tiles:
+    kind = (SignalTiles, Tiles, VolumeTiles)[explanations.responsibility.ndim - 1]
+    return kind(explanations, colours, side)
+
+
+def _fit(picture: np.ndarray, side: int) -> np.ndarray:
+    height, width = picture.shape[:2]
+    scale = side / max(height, width)
+    return _resize(picture, max(round(width * scale), 1), max(round(height * scale), 1))
+
+
+def _resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
+    how = cv2.INTER_AREA if width < picture.shape[1] else cv2.INTER_NEAREST_EXACT
+    return cv2.resize(picture, (width, height), interpolation=how)

@@ -1,36 +1,39 @@
 """Which cell each pixel follows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 import torch
 
 from .grid import Grid, Region, to_region
 
-DEFAULT_CELLS = 28 * 28
+SEARCH_CELLS = 28 * 28
+SUMMARY_CELLS = 16 * 16  # a summary pays for every cell
+MAX_CELLS_ALONG = 2048
 MAX_CELLS = 256 * 256
 _shared_grid = lru_cache(maxsize=2)(Grid)  # so that the next call finds its discs ready
 
 
-def default_superpixel(spatial: Sequence[int]) -> int:
-    """About 784 cells, but 4 pixels a side at least where that leaves 7 cells a side."""
+def default_superpixel(spatial: Sequence[int], cells: int) -> int:
+    """About so many cells, but 4 pixels a side at least where that leaves 7 cells a side."""
     side = math.prod(spatial) ** (1 / len(spatial))
-    return max(round(side / DEFAULT_CELLS ** (1 / len(spatial))), min(4, round(side) // 7), 1)
+    return max(round(side / cells ** (1 / len(spatial))), min(4, round(side) // 7), 1)
 
 
 class Tiling:
     """Square superpixels. The last along an axis is smaller if the side does not divide it."""
 
-    def __init__(self, spatial: Sequence[int], side: int | None, device: torch.device) -> None:
+    def __init__(self, spatial: Sequence[int], side: int, device: torch.device) -> None:
         self.spatial = tuple(spatial)
-        side = side or default_superpixel(spatial)
         shape = [-(-length // side) for length in spatial]
-        if math.prod(shape) > MAX_CELLS:
+        if math.prod(shape) > MAX_CELLS or max(shape) > MAX_CELLS_ALONG:
             raise ValueError(
                 f"superpixel={side} cuts an image of size {self.spatial} into "
-                f"{math.prod(shape):,} cells, and the limit is {MAX_CELLS:,}. Use a larger one."
+                f"{tuple(shape)} cells. The limit is {MAX_CELLS:,}, and {MAX_CELLS_ALONG:,} along "
+                "an axis. Use a larger one."
             )
         self.grid = _shared_grid(tuple(shape))
         along = [np.arange(length) // side for length in spatial]
@@ -68,7 +71,7 @@ class Tiling:
 class SegmentTiling(Tiling):
     """Captum's feature_mask: each segment follows one cell, so it is kept or removed whole."""
 
-    def __init__(self, segments: torch.Tensor, side: int | None, device: torch.device) -> None:
+    def __init__(self, segments: torch.Tensor, side: int, device: torch.device) -> None:
         super().__init__(segments.shape[1:], side, device)
         self._followed = np.stack([self._follow(each) for each in segments.cpu().numpy()])
         self._followed_on_device = torch.from_numpy(self._followed).flatten(1).to(device)
@@ -98,3 +101,30 @@ class SegmentTiling(Tiling):
             followed[segment] = choices[segment][taken[choices[segment]].argmin()]
             taken[followed[segment]] = True
         return followed[ids].reshape(self.spatial)
+
+
+class FeatureTiling(SegmentTiling):
+    """Each segment is a cell of its own, in a row: a summary needs them all, and no geometry."""
+
+    def __init__(self, segments: torch.Tensor, device: torch.device) -> None:
+        super().__init__(segments, max(segments.shape[1:]), device)
+        self.grid = Grid((int(self._followed.max()) + 1,))
+
+    def _follow(self, segments: np.ndarray) -> np.ndarray:
+        return np.unique(segments, return_inverse=True)[1].reshape(self.spatial)
+
+
+TilingMaker: TypeAlias = Callable[[torch.Tensor, torch.Tensor | None, int | None], Tiling]
+
+
+def for_search(images: torch.Tensor, segments: torch.Tensor | None, side: int | None) -> Tiling:
+    side = side or default_superpixel(images.shape[2:], SEARCH_CELLS)
+    if segments is None:
+        return Tiling(images.shape[2:], side, images.device)
+    return SegmentTiling(segments, side, images.device)
+
+
+def for_summary(images: torch.Tensor, segments: torch.Tensor | None, side: int | None) -> Tiling:
+    if segments is None:
+        return for_search(images, None, side or default_superpixel(images.shape[2:], SUMMARY_CELLS))
+    return FeatureTiling(segments, images.device)

@@ -16,14 +16,18 @@ from captum.metrics import infidelity, sensitivity_max
 from models import Planted, assert_same_sets, assert_sufficient, held, noise, random_cnn, square
 from transformers import ResNetConfig, ResNetForImageClassification
 
-from rex_captum import REX, REXConfig
+from rex_captum import REX, RemovalAttribution, REXConfig
+from rex_captum.removal_attribution import PRESETS
 
 QUICK = REXConfig(iterations=2)
 
 
-@pytest.fixture(params=["rex"])
+@pytest.fixture(params=["rex", *PRESETS])
 def make(request):
-    return lambda model: REX(model, QUICK)
+    """Every method is held to the same contract."""
+    if request.param == "rex":
+        return lambda model: REX(model, QUICK)
+    return lambda model: RemovalAttribution.preset(request.param, model)
 
 
 def test_identity(make):
@@ -118,9 +122,22 @@ def test_each_mask_gets_its_own_images_baseline_and_arguments():
 
 
 def test_perturbations_per_eval_bounds_a_call(make):
-    model = Planted([square(4, 4)])
-    make(model).attribute(model.image(32, 32).repeat(3, 1, 1, 1), None, 1, perturbations_per_eval=2)
-    assert max(model.batches) == 6
+    model, batches = random_cnn(), []
+    model.register_forward_pre_hook(lambda _, args: batches.append(len(args[0])))
+    make(model).attribute(noise(3, 16, 16), None, 1, perturbations_per_eval=2)
+    assert max(batches) == 6
+
+
+def test_no_method_leaves_a_trace(make):
+    model, images = random_cnn().train(), noise(2, 16, 16)
+    before = torch.get_rng_state()
+    with torch.inference_mode():
+        heat = make(model).attribute(images.clone(), feature_mask=torch.arange(16) // 4 * 3)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert model.training
+    assert model[1].num_batches_tracked == 0
+    assert all(weight.grad is None for weight in model.parameters())
+    assert torch.equal(heat, heat[..., :1, ::4].repeat_interleave(4, 3).expand_as(heat))
 
 
 def test_segments_are_kept_or_removed_whole():

@@ -127,7 +127,7 @@ def test_few_classes_demand_confidence(classes, lucky):
 def test_a_margin_out_of_reach_is_a_status():
     model = Planted([square(4, 4)])
     (found,) = REX(model, REXConfig(margin=5)).explain(model.image(32, 32))
-    assert (found.status, len(found)) == (Status.BELOW_MARGIN, 0)
+    assert (found.status, len(found)) == (Status.NOT_FOUND, 0)
 
 
 def test_a_ready_map_replaces_the_ranking():

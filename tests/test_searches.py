@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from rex_captum.behavior import Reading, Rule, default_floor
 from rex_captum.extract import extract
 from rex_captum.grid import Grid, to_region
 from rex_captum.judge import Judge
 from rex_captum.responsibility import blame, partition
+from rex_captum.rule import Reading, Rule, default_floor
 from rex_captum.scheduler import schedule
 
 

@@ -12,7 +12,7 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import REX, ExplanationSet, REXConfig, Status
-from rex_captum.run import Run
+from rex_captum.run import Call, open_oracle
 
 from .files import decode_image, find_images
 from .folder import Folder, printable
@@ -30,12 +30,19 @@ class Job(NamedTuple):
 
 
 def explain(
-    paths: list[str], load: Callable[[], Model], config: REXConfig, out: Path, overwrite: bool
+    paths: list[str],
+    load: Callable[[], Model],
+    config: REXConfig,
+    removal: str | None,
+    ranking: str | None,
+    out: Path,
+    overwrite: bool,
 ) -> int:
     """Explain what is not done yet, and return the exit status."""
     files = find_images(paths)
     model = load()
-    folder = Folder(out, model.fingerprint(), config, overwrite)
+    parts = {"removal": removal, "ranking": ranking}
+    folder = Folder(out, model.fingerprint(), config, parts, overwrite)
     failed, done = [], []
 
     def jobs(bar: tqdm) -> Iterator[Job]:
@@ -73,6 +80,9 @@ def explain(
 def _explain(group: list[Job], model: Model, folder: Folder) -> list[ExplanationSet]:
     images = torch.stack([job.image for job in group]).to(model.device)
     _check_fit(model, folder.config, images[:1])
+    rex = REX(model.network, folder.config, removal=folder.parts["removal"])
+    sets = rex.explain(images, ranking=folder.parts["ranking"])
+    origin = {"model": model.name, "model_sha256": folder.model, **folder.parts}
     return [
         replace(
             each,
@@ -80,16 +90,16 @@ def _explain(group: list[Job], model: Model, folder: Folder) -> list[Explanation
             label=model.class_names[each.target] if model.class_names else None,
             mean=model.mean,
             std=model.std,
-            origin={"model": model.name, "model_sha256": folder.model, "image_sha256": job.digest},
+            origin=origin | {"image_sha256": job.digest},
         )
-        for job, each in zip(group, REX(model.network, folder.config).explain(images), strict=True)
+        for job, each in zip(group, sets, strict=True)
     ]
 
 
 def _check_fit(model: Model, config: REXConfig, image: torch.Tensor) -> None:
     try:
-        with Run(model.network, config, image) as run:
-            classes = run.oracle.classes
+        with open_oracle(model.network, config, Call(image)) as oracle:
+            classes = oracle.outputs
     except (AssertionError, RuntimeError) as error:
         raise ValueError(
             f"The model fails on an input of shape {tuple(image.shape)}: {error}\n"

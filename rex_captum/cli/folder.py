@@ -22,8 +22,16 @@ COLUMNS = (
 class Folder:
     """A result is done once its set is saved, so the set is written after its picture."""
 
-    def __init__(self, path: Path, model: str, config: REXConfig, overwrite: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        model: str,
+        config: REXConfig,
+        parts: dict[str, str | None],
+        overwrite: bool,
+    ) -> None:
         self.path, self.model, self.config, self.overwrite = path, model, config, overwrite
+        self.parts = parts
         self.rows: dict[str, dict[str, object]] = {}
         self.digests: dict[str, str] = {}  # of the images that are done
         for file in sorted(path.glob(f"*{SUFFIX}")):
@@ -41,7 +49,8 @@ class Folder:
         key = file.name.removesuffix(SUFFIX)
         self.rows[key] = _row(saved)
         same_model = saved.origin.get("model_sha256") == self.model
-        if same_model and replace(saved.config, batch_size=self.config.batch_size) == self.config:
+        same_config = replace(saved.config, batch_size=self.config.batch_size) == self.config
+        if same_model and same_config and self.parts.items() <= saved.origin.items():
             self.digests[key] = saved.origin["image_sha256"]
         elif not self.overwrite:
             other = "other settings" if same_model else "another model"

@@ -8,6 +8,8 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from rex_captum import REXConfig
+from rex_captum.removal import BY_NAME
+from rex_captum.removal_attribution import PRESETS
 
 from .files import read_text
 from .models import ModelOptions
@@ -19,7 +21,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     demo.add_argument("--out", type=Path, default=Path("rex-demo"), help="The folder to write.")
 
     settings = ArgumentParser(exit_on_error=False)
-    settings.add_class_arguments(REXConfig)
+    _add_settings(settings)
 
     explain = ArgumentParser(description="Explain images, and the images in folders.")
     explain.add_argument("paths", nargs="+", help="Image files and folders.")
@@ -39,7 +41,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         "--mean", type=float, nargs="+", help="Taken from pixels in 0 to 1: 3 for RGB, 1 for grey."
     )
     explain.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
-    explain.add_class_arguments(REXConfig)
+    _add_settings(explain)
 
     parser = ArgumentParser(prog="rex-captum", description="See why an image classifier decides.")
     commands = parser.add_subcommands(dest="command")
@@ -62,6 +64,14 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     options = parsed[parsed.command].as_dict()
     options.pop("config", None)
     return parsed.command, options
+
+
+def _add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--removal", choices=list(BY_NAME), help="By default pixels become 0.")
+    # A permutation would tie each image's result to the others that it is explained with.
+    rankings = [name for name in PRESETS if name != "permutation"]
+    parser.add_argument("--ranking", choices=rankings, help="By default causal responsibility.")
+    parser.add_class_arguments(REXConfig)
 
 
 def _spelled_out(word: str, following: str) -> str:

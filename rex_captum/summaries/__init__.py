@@ -1,0 +1,23 @@
+"""How measurements become one value for each feature: Covert and Lee's third choice.
+
+A summary is any callable from a `Game` to an array with one value for each feature.
+"""
+
+from .game import Game, Summary
+from .linear import LinearModel, Shapley
+from .marginal import IncludeOne, MeanWhenIncluded, RemoveOne
+from .spectrum import Spectrum
+from .subsets import SmallestChanging, SmallestKeeping
+
+__all__ = [
+    "Game",
+    "IncludeOne",
+    "LinearModel",
+    "MeanWhenIncluded",
+    "RemoveOne",
+    "Shapley",
+    "SmallestChanging",
+    "SmallestKeeping",
+    "Spectrum",
+    "Summary",
+]
