@@ -27,6 +27,7 @@ from .ranks import describe, refuse_sharding
 from .sampling import Sample
 from .survey import Audit, Presentation, Survey
 from .watch import FORWARD_FN_FIX
+from .writers import moment_of
 
 if TYPE_CHECKING or find_spec("lightning") is None:
     _Callback = pytorch_lightning.Callback
@@ -205,8 +206,7 @@ class REXCallback(_Callback):
             if trainer.state.fn == "fit" and survey.sample.is_settled:
                 self._memory.sample = [each.id for each in survey.sample.candidates]
             figures["failed"] = float(survey.failure is not None)
-            moment = {"epoch": trainer.current_epoch, "step": trainer.global_step}
-            self.history.append({"stage": trainer.state.fn.value} | moment | figures)
+            self.history.append(moment_of(trainer) | figures)
             if survey.failure is not None and trainer.is_global_zero:
                 _log.warning("REXCallback failed, and repeats its last figures. %s", survey.failure)
         pl_module.log_dict(

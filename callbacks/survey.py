@@ -19,7 +19,7 @@ from .figures import Tally, changed_without_hotspot, share, still_passing
 from .memory import Memory
 from .ranks import Failed, everywhere, positions
 from .sampling import Candidate, Sample, fingerprints
-from .writers import log_pictures, new_folder
+from .writers import log_pictures, moment_of, new_folder
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Survey:
         trainer, looks = self.trainer, self.looks
         bar = trainer.progress_bar_callback
         show = trainer.is_global_zero and bar is not None and getattr(bar, "is_enabled", True)
-        moment = {"run": looks.prefix, "epoch": trainer.current_epoch, "step": trainer.global_step}
+        moment = {"run": looks.prefix, **moment_of(trainer)}
         sets = []
         for key, each in zip(keys, self.classifier.explain(images, show), strict=True):
             if looks.mean is not None:

@@ -52,9 +52,16 @@ def new_folder(dirpath: Path, prefix: str, trainer: Any) -> Path:
     return dirpath / name
 
 
+def moment_of(trainer: Any) -> dict[str, Any]:
+    return {
+        "stage": trainer.state.fn.value,
+        "epoch": trainer.current_epoch,
+        "step": trainer.global_step,
+    }
+
+
 def _moment(trainer: Any) -> str:
-    stage = trainer.state.fn.value
-    return f"{stage}-epoch={trainer.current_epoch:03d}-step={trainer.global_step}"
+    return "{stage}-epoch={epoch:03d}-step={step}".format(**moment_of(trainer))
 
 
 def _plain(text: str) -> str:

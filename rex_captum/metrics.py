@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -28,6 +29,13 @@ def location_map(masks: Tensor) -> Tensor:
         shares = shares.movedim(1, -1) @ _pixels_in_bins(length, masks.ndim - 1)
     shares = shares.flatten(1)
     return (shares / shares.sum(1, keepdim=True)).mean(0)
+
+
+def bins_as_picture(shares: Tensor, dimensions: int) -> np.ndarray:
+    """A location map in 2D. A signal's bins are a strip, and a volume's layers lie side by side."""
+    if dimensions == 3:
+        return torch.hstack(list(shares.view(4, 4, 4))).numpy()
+    return (shares.view(8, 8) if dimensions == 2 else shares.repeat(16, 1)).numpy()
 
 
 def hotspot_region(locations: Tensor, spatial: Sequence[int]) -> Tensor:

@@ -11,6 +11,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from .metrics import bins_as_picture
 from .results import ExplanationSet, Status
 from .tiles import Channels, Colours, Tiles, tiles_of
 
@@ -91,13 +92,7 @@ def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
     for axes in panels.flat:
         axes.set_axis_off()
     for axes, (title, shares) in zip(panels.flat, maps.items(), strict=False):
-        # A signal's bins are a strip, and a volume's four layers lie side by side.
-        bins = {
-            1: shares.expand(16, 64),
-            2: shares.view(8, 8),
-            3: torch.hstack(list(shares.view(4, 4, 4))),
-        }
-        axes.imshow(bins[dimensions].numpy(), scale.cmap, scale.norm)
+        axes.imshow(bins_as_picture(shares, dimensions), scale.cmap, scale.norm)
         axes.set_title(title, size=9, parse_math=False)
     figure.colorbar(scale, ax=panels, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
     return figure

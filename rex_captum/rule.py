@@ -9,7 +9,7 @@ import numpy as np
 # A lead this small can flip with the order of floating-point sums, so it does not count.
 TIE = 1e-4
 # The confidence floor by number of classes, and where the blank image gives the class.
-FLOOR_BY_CLASSES = {2: 0.9, 10: 0.6, 100: 0.0}
+FLOOR_BY_CLASSES = {2: 0.8, 10: 0.6, 100: 0.0}
 FLOOR_ON_BLANK_CLASS = 0.9
 
 

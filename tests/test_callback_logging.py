@@ -121,3 +121,15 @@ def test_the_progress_bar_follows_the_trainers(enabled, capsys):
     trainer(monitor(), enable_progress_bar=enabled).validate(Net(), loader(), verbose=False)
     captured = capsys.readouterr()
     assert ("REX" in captured.err + captured.out) == enabled
+
+
+def test_state_of_version_1_still_loads():
+    state = json.loads((Path(__file__).with_name("data") / "callback-state-1.json").read_text())
+    callback = REXCallback()
+    callback.load_state_dict(state)
+    assert callback.state_key == "REXCallback{'prefix': 'rex'}"
+    assert callback.history == state["history"]
+    trainer(callback).validate(Net(rate=0), loader(2))
+    assert callback.history[-1]["retained"] == 1
+    with pytest.raises(ValueError, match="Upgrade"):
+        callback.load_state_dict(state | {"version": 2})

@@ -32,6 +32,7 @@ def test_the_wheel_installs_one_package_that_works_in_the_checkouts_root():
         wheel.extractall("site")
     assert [path.name for path in Path("site").iterdir() if path.suffix == ""] == ["rex_captum"]
     assert Path("site/rex_captum/py.typed").exists()
+    assert len(list(Path("site/rex_captum/report").glob("page.*"))) == 3
     script = (
         "import sys; sys.path.insert(1, '../site'); import rex_captum.callbacks as c; "
         "assert 'site' in c.__file__.split('/'), c.__file__"

@@ -2,7 +2,9 @@
 
 import math
 import random
+import runpy
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -330,3 +332,18 @@ def test_the_callback_takes_signals_and_volumes(shape):
     trainer(callback).validate(Folds(), data)
     assert failures(callback) == [0]
     assert callback.explanations[0].image.shape == shape
+
+
+def test_the_papers_baselines_run_on_the_public_seam():
+    baselines = runpy.run_path(str(Path(__file__).parents[1] / "examples/benchmarks/baselines.py"))
+    boxes = [square(0, 0), square(0, 48), square(32, 24)]
+    model = Planted(boxes, lambda there: (there[0] and there[1]) or there[2])
+    image, patches = model.image(56, 56), model.patches(56, 56)
+    found = {
+        name: REX(model, REXConfig(superpixel=8), search=baselines[name]).explain(
+            image, ranking=(patches * torch.tensor([3, 2, 1]).view(3, 1, 1)).sum(0)
+        )[0]
+        for name in ("deepcover", "sag")
+    }
+    assert held(found["deepcover"].masks, patches) == [[0, 1]]
+    assert held(found["sag"].masks, patches) == [[2], [0, 1]]

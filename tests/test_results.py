@@ -93,3 +93,23 @@ def test_awkward_sets_can_be_drawn_and_names_stay_text():
     for figure in (*[each.plot() for each in sets], plot_sets(sets)):
         assert to_pixels(figure).std() > 0
     assert r"$\frac$" in sets[0].plot().axes[0].texts[0].get_text()
+
+
+def test_a_file_of_version_1_still_opens():
+    loaded = ExplanationSet.load(Path(__file__).with_name("data") / "version-1.rex.npz")
+    assert loaded.masks.sum((1, 2)).tolist() == [4, 9]
+    assert loaded.confidences.tolist() == [0.75, 0.5]
+    assert (loaded.target, loaded.confidence, loaded.passes) == (2, 0.9, 100)
+    assert (loaded.status, loaded.config) == (Status.EXPLAINED, REXConfig(seed=7, superpixel=1))
+    assert (loaded.name, loaded.label, loaded.origin) == ("é.png", "cat", {"epoch": 3})
+    assert (loaded.mean, loaded.std) == ((0.5,), (0.25,))
+    assert loaded.responsibility[1, 1] == 9 / 63
+    assert loaded.masked_images()[1, 0, 5, 4:].tolist() == [44, 45, 46, -1]
+
+
+def test_the_landscape_is_a_surface():
+    figure = explained().plot(kind="landscape")
+    assert figure.axes[0].name == "3d"
+    assert to_pixels(figure).std() > 0
+    with pytest.raises(ValueError, match="kind must be"):
+        explained().plot(kind="contour")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from rex_captum import REXConfig
+from rex_captum.report import write_report
 
 from .explain import explain
 from .models import ModelOptions, load_model
@@ -21,6 +22,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             run_demo(options["out"])
             return 0
+        if command == "report":
+            path, unread = write_report(options["folder"])
+            for message in unread:
+                print(message, file=sys.stderr)
+            print(f"Wrote {path}")
+            return int(bool(unread))
         config = REXConfig(**{each.name: options.pop(each.name) for each in fields(REXConfig)})
         model = ModelOptions(**{each.name: options.pop(each.name) for each in fields(ModelOptions)})
         return explain(load=lambda: load_model(model), config=config, **options)

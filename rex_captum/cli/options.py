@@ -43,9 +43,12 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     explain.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
     _add_settings(explain)
 
+    report = ArgumentParser(description="Write FOLDER/report.html from the sets saved in FOLDER.")
+    report.add_argument("folder", type=Path, help="The --out of explain, or a callback's dirpath.")
+
     parser = ArgumentParser(prog="rex-captum", description="See why an image classifier decides.")
     commands = parser.add_subcommands(dest="command")
-    for name, command in {"demo": demo, "explain": explain}.items():
+    for name, command in {"demo": demo, "explain": explain, "report": report}.items():
         commands.add_subcommand(name, command, help=command.description)
 
     words = [_spelled_out(*pair) for pair in zip(argv, [*argv[1:], ""], strict=False)]

@@ -1,0 +1,126 @@
+"""What the report shows, as plain data. Sets are read one at a time."""
+
+import base64
+import csv
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from matplotlib import colormaps
+from tqdm import tqdm
+
+from rex_captum import ExplanationSet
+from rex_captum.metrics import WorstClassHotspot, bins_as_picture
+from rex_captum.storage import SUFFIX
+from rex_captum.tiles import Colours, tiles_of
+
+MAX_SETS = 20_000
+TILE_SIDE = 160
+JPEG_QUALITY = 80
+
+
+def gather(folder: Path) -> dict[str, Any]:
+    paths = sorted(folder.rglob(f"[!.]*{SUFFIX}"))
+    if not paths:
+        raise ValueError(
+            f"{folder} holds no saved sets (*{SUFFIX}). Name the --out of rex-captum explain, "
+            "or the dirpath of a REXCallback."
+        )
+    if len(paths) > MAX_SETS:
+        raise ValueError(
+            f"{folder} holds {len(paths):,} sets, and a report's limit is {MAX_SETS:,}. "
+            "Name one of its subfolders, or a copy of a part of it."
+        )
+    runs: dict[Path, _Run] = defaultdict(_Run)
+    unread = []
+    for path in tqdm(paths, unit="set", leave=False, disable=None):
+        try:
+            each = ExplanationSet.load(path)
+        except ValueError as error:
+            unread.append(str(error))
+        else:
+            runs[path.parent].add(each, path.name.removesuffix(SUFFIX))
+    in_order = sorted(runs, key=lambda place: (runs[place].moment, place))
+    return {
+        "title": folder.resolve().name,
+        "runs": [runs[place].content(place.name) for place in in_order],
+        "failed": _failed_files(folder / "summary.csv"),
+        "unread": unread,
+    }
+
+
+class _Run:
+    """The sets of one folder: a run of the command, or one validation run."""
+
+    def __init__(self) -> None:
+        self.images: list[dict[str, Any]] = []
+        self.hotspots: dict[str, WorstClassHotspot] = {}
+        self.moment: tuple[str, int] = ("", 0)
+
+    def add(self, each: ExplanationSet, fallback_name: str) -> None:
+        self.origin, self.dimensions = each.origin, each.responsibility.ndim
+        self.moment = each.origin.get("run", ""), each.origin.get("step", 0)
+        label = each.label or f"class {each.target}"
+        if label not in self.hotspots:
+            self.hotspots[label] = WorstClassHotspot(1)
+        self.hotspots[label].update([replace(each, target=0)])
+        tiles = tiles_of(each, Colours([each]), TILE_SIDE)
+        pictures = [tiles.outlined(), tiles.responsibility(), *tiles.seen()]
+        self.images.append(
+            {
+                "name": each.name or fallback_name,
+                "label": label,
+                "confidence": each.confidence,
+                "status": each.status.value,
+                "areas": each.areas.tolist(),
+                "confidences": each.confidences.tolist(),
+                "size": pictures[0].shape[1::-1],
+                "strip": _data_url(np.hstack(pictures), ".jpeg"),  # the page cuts it apart
+            }
+        )
+
+    def content(self, folder_name: str) -> dict[str, Any]:
+        classes: list[dict[str, Any]] = []
+        for label, hotspot in self.hotspots.items():
+            images, shares = hotspot.class_maps().get(0, (0, None))
+            if shares is not None and images >= 3:
+                heat = colormaps["viridis"](
+                    bins_as_picture(shares, self.dimensions) ** 0.5, bytes=True
+                )
+                picture = _data_url(heat[..., :3], ".png")
+                classes.append(
+                    {
+                        "label": label,
+                        "images": images,
+                        "hotspot": float(hotspot.compute()),
+                        "map": picture,
+                    }
+                )
+        title = self.origin.get("model", folder_name)
+        if "epoch" in self.origin:
+            title = "{run}, {stage}: epoch {epoch}, step {step}".format(**self.origin)
+        return {
+            "title": title,
+            "images": self.images,
+            "classes": sorted(classes, key=lambda each: each["hotspot"], reverse=True),
+        }
+
+
+def _failed_files(summary: Path) -> list[str]:
+    if not summary.exists():
+        return []
+    with summary.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return [
+            f"{row.get('file')}: {row['error']}" for row in csv.DictReader(file) if row.get("error")
+        ]
+
+
+def _data_url(picture: np.ndarray, suffix: str) -> str:
+    # Full colour resolution, or thin outlines would lose their colours.
+    sharp = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY, *sharp] if suffix == ".jpeg" else []
+    encoded = cv2.imencode(suffix, picture[..., ::-1], options)[1]
+    return f"data:image/{suffix[1:]};base64,{base64.b64encode(encoded.data).decode()}"
