@@ -9,6 +9,7 @@ import torch
 from torchmetrics import Metric
 
 from rex_captum import ExplanationSet, Status, metrics, plotting
+from rex_captum.locations import hotspot_region
 
 from .classifier import Classifier
 from .memory import Memory
@@ -93,7 +94,7 @@ def changed_without_hotspot(
     if not locations.any():
         return []
     trials = [
-        (each.image, ~metrics.hotspot_region(locations, each.image.shape[1:]), each.target)
+        (each.image, ~hotspot_region(locations, each.image.shape[1:]), each.target)
         for each in sets
         if each.status is not Status.NOT_PREDICTED
     ]

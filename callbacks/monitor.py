@@ -100,6 +100,7 @@ class REXCallback(_Callback):
         names = None if class_names is None else list(class_names)
         self._looks = Presentation(prefix, folder, mean, std, names)
         self._memory = Memory()
+        self._trained = False  # from then on, a failure is reported and not raised
         self._feed: Feed | None = None
         self._sample: Sample[Any] | None = None
         self._survey: Survey | None = None
@@ -142,7 +143,7 @@ class REXCallback(_Callback):
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
-        unchecked = self._feed is not None and not self._feed.sources and self.batch_fn is None
+        unchecked = trainer.num_sanity_val_steps == 0 and self.batch_fn is None
         if unchecked and not self._trained and trainer.enable_validation:
             split_batch(batch)  # with no sanity check, fail now and not after an epoch
         self._trained = True

@@ -5,6 +5,7 @@ The data is in Debian's dataset-fashion-mnist, or in any folder with the four .g
 
 import argparse
 import gzip
+import time
 from pathlib import Path
 
 import numpy as np
@@ -64,8 +65,7 @@ def train(name, seed, args):
     pl.seed_everything(seed, verbose=False)
     trainer = pl.Trainer(
         max_epochs=args.epochs,
-        # Ten images a class, for the figure by class.
-        callbacks=[REXCallback(100, mean=MEAN, std=STD, class_names=NAMES)],
+        callbacks=[REXCallback(args.sample, mean=MEAN, std=STD, class_names=NAMES)],
         logger=TensorBoardLogger(args.out, name, f"seed{seed}", default_hp_metric=False),
         enable_checkpointing=False,
         enable_model_summary=False,
@@ -73,8 +73,9 @@ def train(name, seed, args):
     )
     training = TensorDataset(*load(args.data, "train", args.images, TAGGED[name]))
     validation = TensorDataset(*load(args.data, "t10k", 2000, TAGGED[name]))
+    began = time.perf_counter()
     trainer.fit(Classifier(), DataLoader(training, 64, shuffle=True), DataLoader(validation, 250))
-    return trainer.callback_metrics
+    return trainer.callback_metrics, (time.perf_counter() - began) / args.epochs
 
 
 if __name__ == "__main__":
@@ -84,10 +85,11 @@ if __name__ == "__main__":
     options.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options.add_argument("--epochs", type=int, default=3)
     options.add_argument("--images", type=int, default=12000, help="to train on")
+    options.add_argument("--sample", type=int, default=100, help="images to explain")
     args = options.parse_args()
-    print("run", "seed", "accuracy", *SHOWN, sep=" | ")
+    print("run", "seed", "accuracy", *SHOWN, "seconds an epoch", sep=" | ")
     for name in TAGGED:
         for seed in args.seeds:
-            logged = train(name, seed, args)
-            values = [logged["accuracy"], *(logged[f"rex/{key}"] for key in SHOWN)]
+            logged, epoch_seconds = train(name, seed, args)
+            values = [logged["accuracy"], *(logged[f"rex/{key}"] for key in SHOWN), epoch_seconds]
             print(name, seed, *(f"{value:.2f}" for value in values), sep=" | ", flush=True)

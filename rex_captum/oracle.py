@@ -45,6 +45,10 @@ class Oracle:
         self.model, self.renderer, self.extras = model, renderer, extras
         self.images, self.tiling, self.batch_size = renderer.images, tiling, batch_size
         self._verdict = verdict
+        if self.images.is_cpu:
+            # Once glibc has freed a block this large, it keeps a model's activations on its heap.
+            # Until then it maps them anew in each call, which can take 40% of the time.
+            torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
     def probe(self, targets: list[int] | None, config: REXConfig) -> None:
         """Read each image whole and blank into `ends`, and settle `targets` and `classes`."""

@@ -11,7 +11,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from .metrics import bins_as_picture
+from .locations import bins_as_picture
 from .results import ExplanationSet, Status
 from .tiles import Channels, Colours, Tiles, tiles_of
 
@@ -84,7 +84,7 @@ def plot_sets(
 
 def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
     """Mean location maps by title, on one fixed scale: a fitted one would show false hotspots."""
-    columns = min(max(len(maps), 1), 6)
+    columns = min(max(len(maps), 1), 4)
     rows = max(-(-len(maps) // columns), 1)
     figure = Figure((1.6 * columns + 1.2, 1.75 * rows), DPI, layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False)
@@ -93,7 +93,7 @@ def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
         axes.set_axis_off()
     for axes, (title, shares) in zip(panels.flat, maps.items(), strict=False):
         axes.imshow(bins_as_picture(shares, dimensions), scale.cmap, scale.norm)
-        axes.set_title(title, size=9, parse_math=False)
+        axes.set_title(title, size=11, parse_math=False)
     figure.colorbar(scale, ax=panels, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
     return figure
 

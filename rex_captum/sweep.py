@@ -4,6 +4,8 @@ This is Algorithm 2 with its loops exchanged. All lights search at one radius be
 so small explanations claim their cells first, and the model's own answers steer the steps.
 """
 
+import math
+
 import numpy as np
 
 from .drain import Find, drain, tighten
@@ -26,8 +28,8 @@ ROOM_WEIGHT = 1.5
 REACH = 1.4
 FROM_TRIED = 0.8
 FROM_PLACED = 1.5
-# Floods run one after another, so they decide the number of rounds. One whose find keeps a clear
-# slack through its drain has met sharp evidence, and does not count.
+# Floods run one after another, so they decide the number of rounds. One whose drain leaves the
+# slack clear, or untouched, has met sharp evidence and does not count.
 FLOODS = 2
 CLEAR_SLACK = 1.0
 
@@ -49,7 +51,9 @@ class Sweep:
             self.finds.append(find)
             at_first = find.slack
             yield from drain(self.judge, find)
-            floods += find.slack < min(at_first / 2, CLEAR_SLACK)
+            floods += find.slack < CLEAR_SLACK and not math.isclose(
+                find.slack, at_first, rel_tol=0.02
+            )
         if self.finds:  # the first that people read gets the most care
             smallest = min(self.finds, key=lambda find: find.region.bit_count())
             yield from tighten(self.judge, smallest, self.free | smallest.region)

@@ -137,7 +137,7 @@ class VolumeTiles(Tiles):
 
     def _side_by_side(self, views: list[np.ndarray]) -> np.ndarray:
         squares = [_resize(view, self.side, self.side) for view in views]
-        gap = np.zeros_like(squares[0][:, :4])
+        gap = np.full_like(squares[0][:, :4], 255 if squares[0].ndim == 3 else 0)
         return np.hstack([squares[0], gap, squares[1], gap, squares[2]])
 
 

@@ -300,3 +300,18 @@ def test_the_demo_tells_its_two_models_apart():
     assert clean[2] < 0.2 < 0.8 < shortcut[2]
     assert "tensorboard --logdir 'my demo'" in printed
     assert Image.open("my demo/demo.png").width > 500
+
+
+def test_someone_elses_summary_is_left_alone(capsys):
+    Path("out").mkdir()
+    Path("out/summary.csv").write_text("my,own\n")
+    assert explain() == 1
+    assert "not ours" in capsys.readouterr().err
+    assert Path("out/summary.csv").read_text() == "my,own\n"
+
+
+def test_another_removal_is_another_setting(capsys):
+    assert explain("--removal", "blur", "--ranking", "occlusion") == 0
+    assert ExplanationSet.load(next(Path("out").glob("*.npz"))).fill.std() > 0
+    assert explain("--ranking", "occlusion") == 1
+    assert "other settings" in capsys.readouterr().err

@@ -149,3 +149,27 @@ def test_fragments_of_one_small_patch_count_once():
     image = torch.ones(1, 1, 64, 64)
     assert len(REX(model).explain(image)[0]) == 1
     assert len(REX(model, REXConfig(max_overlap=1)).explain(image)[0]) == 4
+
+
+GRADED = {
+    "best": (lambda evidence: 20 * (evidence.amax(1) - 0.6), [[0], [1], [2]]),
+    "sum": (lambda evidence: 12 * (30 * (evidence - 0.75)).sigmoid().sum(1) - 6, [[0], [1], [2]]),
+    "faint": (lambda evidence: (evidence.amax(1) > 0.99) - 0.5, [[0], [1], [2]]),
+    "worst": (lambda evidence: 20 * (evidence.amin(1) - 0.6), [[0, 1, 2]]),
+}
+
+
+@pytest.mark.parametrize("name", GRADED)
+@pytest.mark.parametrize("seed", range(4))
+def test_graded_evidence(name, seed):
+    combine, expected = GRADED[name]
+    boxes = scattered(3, 64, 8, random.Random(seed))
+    patches = Planted(boxes).patches(64, 64)
+
+    def model(x):
+        logit = combine(torch.stack([x[(..., *box)].mean((1, 2, 3)) for box in boxes], 1))
+        return torch.stack([0 * logit, logit], 1)
+
+    (found,) = REX(model).explain(patches.any(0).float()[None, None])
+    touched = [(patches & mask).flatten(1).any(1).nonzero()[:, 0].tolist() for mask in found.masks]
+    assert sorted(touched) == expected

@@ -17,15 +17,16 @@ def parser(description):
     options.add_argument(
         "--model",
         default="timm:mobilenetv3_small_100.lamb_in1k",
-        help="timm:NAME, torchvision:NAME or hf:NAME, for 224 x 224 inputs",
+        help="timm:NAME, torchvision:NAME or hf:NAME",
     )
+    options.add_argument("--size", type=int, default=224, help="the side to scale photos to")
     options.add_argument("--limit", type=int, help="use only the first photos")
     options.add_argument("--threads", type=int, default=torch.get_num_threads())
     return options
 
 
 def load(args):
-    """The model, the photos' paths and the photos, scaled to 224 x 224 and normalised."""
+    """The model, the photos' paths and the photos, scaled to a square and normalised."""
     torch.set_num_threads(args.threads)
     library, name = args.model.split(":", 1)
     mean, std = IMAGENET
@@ -47,7 +48,7 @@ def load(args):
     suffixes = Image.registered_extensions()
     paths = sorted(p for p in args.folder.glob("[!.]*") if p.suffix.lower() in suffixes)
     paths = paths[: args.limit]
-    photos = [functional.resize(Image.open(path).convert("RGB"), [224, 224]) for path in paths]
+    photos = [functional.resize(Image.open(path).convert("RGB"), [args.size] * 2) for path in paths]
     pixels = torch.stack([functional.to_tensor(photo) for photo in photos])
     return Meter(model), paths, functional.normalize(pixels, mean, std)
 

@@ -16,7 +16,9 @@ METHODS = {
     "defaults": REX(model, REXConfig(**budget)),
     "`REXConfig.paper()`": REX(model, REXConfig.paper(**budget)),
     "DeepCover": REX(model, REXConfig(iterations=12, **budget), search=deepcover),
-    "SAG": REX(model, REXConfig(iterations=4, superpixel=224 // SAG_GRID, **budget), search=sag),
+    "SAG": REX(
+        model, REXConfig(iterations=4, superpixel=args.size // SAG_GRID, **budget), search=sag
+    ),
 }
 
 

@@ -23,7 +23,7 @@ def rows():
     for name in removal.BY_NAME:
         yield f"removal `{name}`", figures(removal=name)
     yield "removal `Background`", figures(removal=removal.Background(images))
-    yield "no ranking", figures(torch.ones(224, 224))
+    yield "no ranking", figures(torch.ones(images.shape[2:]))
     for name in RANKINGS:
         yield f"ranking `{name}`", figures(name)
 

@@ -15,7 +15,7 @@ model, paths, images = bench.load(args)
 def explain(path, image):
     """Its default settings, and its largest set of disjoint explanations."""
     torch.manual_seed(1)
-    tool = ReX(model, ["N", 3, 224, 224], "cpu", "RGB")
+    tool = ReX(model, ["N", *image.shape], "cpu", "RGB")
     tool.args.batch_size, tool.args.seed, tool.args.progress_bar = args.batch_size, 1, False
     tool.set_rgb_image(str(path))
     tool.set_transformed_data(image[None])
@@ -25,8 +25,8 @@ def explain(path, image):
     )
     several.extract()
     chosen = max(several.separate_by(0.0), key=len, default=[])
-    masks = [torch.as_tensor(several.explanations[i]).reshape(-1, 224, 224)[0] for i in chosen]
-    return torch.stack(masks).bool() if masks else torch.zeros(0, 224, 224, dtype=torch.bool)
+    masks = [torch.as_tensor(several.explanations[i]).reshape(image.shape)[0] for i in chosen]
+    return torch.stack(masks).bool() if masks else image[:0].bool()
 
 
 torch.save(model.measure(lambda batch: list(map(explain, paths, batch)), images), args.out)

@@ -36,7 +36,8 @@ if not python.exists():
 def run_peer(batch_size, limit):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "result.pt")
-        flags = {"model": args.model, "threads": args.threads, "limit": limit, "out": out}
+        flags = {"model": args.model, "threads": args.threads, "size": args.size}
+        flags |= {"limit": limit, "out": out}
         command = [python, Path(__file__).with_name("peer.py"), args.folder]
         command += [f"--{name}={value}" for name, value in flags.items()]
         quiet = os.environ | {"TQDM_DISABLE": "1"}

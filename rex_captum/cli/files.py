@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import charset_normalizer
@@ -55,7 +56,9 @@ def decode_image(data: bytes) -> Image.Image:
         raise ValueError(
             f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels. Scale it down."
         )
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    pixels = None
+    with suppress(cv2.error):
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     if pixels is None:
         raise ValueError(
             "the image is truncated or damaged, or its pixel type is not supported. "

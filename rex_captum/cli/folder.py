@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rex_captum import ExplanationSet, REXConfig
-from rex_captum.metrics import diversity
+from rex_captum.locations import diversity
 from rex_captum.storage import SUFFIX, atomic_write
 
 from .files import PICTURE_SUFFIX
@@ -34,6 +34,9 @@ class Folder:
         self.parts = parts
         self.rows: dict[str, dict[str, object]] = {}
         self.digests: dict[str, str] = {}  # of the images that are done
+        summary = path / "summary.csv"
+        if summary.exists() and b"result" not in summary.read_bytes()[:16] and not overwrite:
+            raise ValueError(f"{summary} is not ours. Choose another --out, or pass --overwrite.")
         for file in sorted(path.glob(f"*{SUFFIX}")):
             self._take_stock(file)
         for partial in path.glob(".*.partial"):  # left by a kill

@@ -13,7 +13,8 @@ from matplotlib import colormaps
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet
-from rex_captum.metrics import WorstClassHotspot, bins_as_picture
+from rex_captum.locations import bins_as_picture
+from rex_captum.metrics import WorstClassHotspot
 from rex_captum.storage import SUFFIX
 from rex_captum.tiles import Colours, tiles_of
 
