@@ -34,9 +34,8 @@ def split_batch(
     for _, tensor in sorted(rows, key=lambda row: row[0] not in LABEL_KEYS):
         labels = tensor.reshape(len(images), -1).float()
         if (labels == labels.round()).all():
-            return images, (
-                labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
-            ).int().tolist()
+            classes = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
+            return images, classes.int().tolist()
     return images, None
 
 

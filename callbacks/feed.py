@@ -1,14 +1,13 @@
 """Takes the model's input from validation batches, without touching the loader."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from torch import Tensor, nn
 
 from .batches import split_batch
 from .classifier import Classifier
-from .watch import Call, find_source, recording
+from .watch import Call, find_source, record_next_step
 
 
 class Feed:
@@ -19,25 +18,23 @@ class Feed:
         self.sources: dict[int, nn.Module | None] = {}  # for each loader that has been checked
         self._batch: tuple[Tensor, list[int] | None] | None = None
         self._calls: list[Call] = []
-        self._watching = ExitStack()
 
     @property
     def is_open(self) -> bool:
         return self._batch is not None
 
-    def open(self, batch: Any, loader: int) -> None:
-        self.close()
+    def open(self, batch: Any, loader: int, step: str) -> None:
         images, labels = split_batch(batch, self.batch_fn)
         self._batch = images.detach().clone(), labels  # the step may change it in place
         needs_watching = loader not in self.sources or self.sources[loader] is not None
         if needs_watching and self.classifier.forward_fn is None:
-            self._calls = self._watching.enter_context(recording(self.classifier.module))
+            self._calls = record_next_step(self.classifier.module, step)
 
     def take(self, loader: int) -> tuple[Tensor, list[int] | None]:
         """The images as the model must be given them, and their labels."""
         assert self._batch is not None
         (images, labels), calls = self._batch, self._calls
-        self.close()
+        self._batch, self._calls = None, []
         source = self.sources.get(loader)
         if loader not in self.sources and self.classifier.forward_fn is None:
             source = find_source(self.classifier.module, images, calls, self.classifier.precision)
@@ -47,7 +44,3 @@ class Feed:
             self.classifier.check(images)
             self.sources[loader] = source
         return images, labels
-
-    def close(self) -> None:
-        self._watching.close()
-        self._batch, self._calls = None, []

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pytorch_lightning
+import torch
 
 from rex_captum import ExplanationSet, REXConfig
 from rex_captum.config import checked_config
@@ -133,12 +134,7 @@ class REXCallback(_Callback):
         self._trained = False
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if self._feed is not None:
-            self._feed.close()
         self._feed = self._sample = self._survey = None
-
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self.teardown(trainer, pl_module, "")
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
@@ -172,7 +168,8 @@ class REXCallback(_Callback):
         to_take = self._survey is not None and self._survey.wants_images
         if (to_check or to_take) and self.dataloader_idx in (None, dataloader_idx):
             with self._guarded(pl_module, fatal=not self._trained):
-                self._feed.open(batch, dataloader_idx)
+                step = "test_step" if trainer.testing else "validation_step"
+                self._feed.open(batch, dataloader_idx, step)
 
     def on_validation_batch_end(
         self,
@@ -199,24 +196,27 @@ class REXCallback(_Callback):
         last = self.history[-1] if self.history else NOTHING_EXPLAINED | {"failed": 0.0}
         figures = {name: last[name] for name in (*NOTHING_EXPLAINED, "failed")}
         survey = self._survey
-        if survey is not None:
-            with self._guarded(pl_module):
-                figures |= survey.finish(self._memory)
-                self.explanations = list(survey.sets.values())
-                self._memory.remember(survey.sets)
-            if trainer.state.fn == "fit" and survey.sample.is_settled:
-                self._memory.sample = [each.id for each in survey.sample.candidates]
-            figures["failed"] = float(survey.failure is not None)
-            self.history.append(moment_of(trainer) | figures)
-            if survey.failure is not None and trainer.is_global_zero:
-                _log.warning("REXCallback failed, and repeats its last figures. %s", survey.failure)
+        if survey is None:
+            for name, value in figures.items():
+                trainer.callback_metrics.setdefault(f"{self.prefix}/{name}", torch.tensor(value))
+            return
+
+        with self._guarded(pl_module):
+            figures |= survey.finish(self._memory)
+            self.explanations = list(survey.sets.values())
+            self._memory.remember(survey.sets)
+        self._survey = None
+        if trainer.state.fn == "fit" and survey.sample.is_settled:
+            self._memory.sample = [each.id for each in survey.sample.candidates]
+        figures["failed"] = float(survey.failure is not None)
+        self.history.append(moment_of(trainer) | figures)
+        if survey.failure is not None and trainer.is_global_zero:
+            _log.warning("REXCallback failed, and repeats its last figures. %s", survey.failure)
         pl_module.log_dict(
             {f"{self.prefix}/{name}": value for name, value in figures.items()},
-            logger=False if survey is None else None,
             sync_dist=True,
             reduce_fx="max",  # of equal values, which a mean would round
         )
-        self._survey = None
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_start = on_validation_batch_start

@@ -31,25 +31,43 @@ def recording(root: nn.Module) -> Iterator[list[Call]]:
             calls.append((module, first.detach().clone()))
             reached_weights |= module is not root and any(True for _ in module.parameters(False))
 
-    forward, own = root.forward, vars(root).get("forward")
+    forward = root.forward
 
-    @wraps(forward)
     def recorded_forward(*args: Any, **kwargs: Any) -> Any:
         record(root, args, kwargs)
         return forward(*args, **kwargs)
 
     with ExitStack() as stack:
         stack.enter_context(uncompiled())
-        # A hook on the root would miss self.forward(x), and see DDP's call with the whole batch.
-        vars(root)["forward"] = recorded_forward
-        if own is None:
-            stack.callback(vars(root).pop, "forward")
-        else:
-            stack.callback(vars(root).update, forward=own)
+        stack.callback(
+            _override(root, "forward", recorded_forward)
+        )  # a hook misses self.forward(x)
         for module in list(root.modules())[1:]:
             if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
                 stack.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))
         yield calls
+
+
+def record_next_step(root: nn.Module, name: str) -> list[Call]:
+    """A list that the next call of the step fills. Nothing that runs around the step is in it."""
+    step, calls = getattr(root, name), list[Call]()
+
+    def recorded_step(*args: Any, **kwargs: Any) -> Any:
+        undo()  # first, so that several callbacks' overrides come off in order
+        with recording(root) as recorded:
+            result = step(*args, **kwargs)
+        calls.extend(recorded)
+        return result
+
+    undo = _override(root, name, recorded_step)
+    return calls
+
+
+def _override(root: nn.Module, name: str, method: Callable[..., Any]) -> Callable[[], object]:
+    """Replaces a method on this one module, and returns what undoes that."""
+    attributes, own = vars(root), vars(root).get(name)
+    attributes[name] = wraps(getattr(root, name))(method)
+    return lambda: attributes.pop(name) if own is None else attributes.update({name: own})
 
 
 def find_source(

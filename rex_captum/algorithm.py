@@ -69,9 +69,8 @@ def explain(
     if judge.ran_out:
         status = Status.OUT_OF_PASSES
         if search is None:
-            regions = [region for region in regions if region != judge.live] or _smallest_seen(
-                judge
-            )
+            drained = [region for region in regions if region != judge.live]
+            regions = drained or _smallest_seen(judge)
     elif not regions:
         status = Status.NOT_FOUND
     if search is None and config.floodlights == "shared" and config.max_overlap < 1:

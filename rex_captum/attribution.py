@@ -93,6 +93,7 @@ class REX(Method):
             # Copied once, since a copy for each image would wait for the device each time.
             images = _on_host(oracle.images)
             fill = None if oracle.renderer.fill is None else _on_host(oracle.renderer.fill)
+            fill = None if fill is None else fill.expand(len(images), *fill.shape[1:])
             sets = {}
             for image, judge, outcome in search_all(oracle, start, show_progress):
                 masks = tiling.to_pixels(tiling.grid.to_array(outcome.regions), image)
@@ -108,9 +109,7 @@ class REX(Method):
                     passes=judge.passes,
                     config=config,
                     image=images[image],
-                    fill=_seen(oracle, image, masks)
-                    if fill is None
-                    else fill[image % len(fill)][None],
+                    fill=_seen(oracle, image, masks) if fill is None else fill[image, None],
                 )
         return [sets[image] for image in range(len(sets))]
 

@@ -133,3 +133,10 @@ def test_state_of_version_1_still_loads():
     assert callback.history[-1]["retained"] == 1
     with pytest.raises(ValueError, match="Upgrade"):
         callback.load_state_dict(state | {"version": 2})
+
+
+def test_skipped_runs_reach_monitors_but_not_loggers():
+    logger, stop = TensorBoardLogger("logs"), EarlyStopping("rex/count", patience=9)
+    run = trainer(monitor(every_n_epochs=2), stop, logger=logger, max_epochs=3)
+    run.fit(Net(), loader(), loader())
+    assert [each.step for each in events(logger).Scalars("rex/count")] == [4, 14]

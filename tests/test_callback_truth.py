@@ -1,10 +1,12 @@
 """The callback explains the right images, and its figures mean what they say."""
 
 import gc
+import warnings
 from collections import Counter
 from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
 import torch
 from models import assert_sufficient
 from torch import nn
@@ -158,3 +160,21 @@ def test_an_audit_saves_every_image_and_holds_few():
     assert torch.equal(torch.stack([each.image for each in sets]), dataset(120).tensors[0])
     assert sum(map(len, sets)) / 120 == pytest.approx(callback.history[1]["count"])
     assert (sets[0].label, sets[0].std) == ("abcd"[sets[0].target], (0.25,))
+
+
+def test_other_callbacks_that_call_the_model_mislead_nobody():
+    class Bypasses(Net):
+        def validation_step(self, batch, batch_idx):
+            self.network(normalise(batch[0]))
+
+    class Peeks(pl.Callback):
+        def on_validation_batch_start(self, trainer, module, batch, batch_idx):
+            module(batch[0])
+
+    model, callbacks = Bypasses(), [monitor(), monitor(prefix="other")]
+    filters = list(warnings.filters)
+    trainer(*callbacks, Peeks(), max_epochs=1).fit(model, loader(), loader())
+    for callback in callbacks:
+        assert set(ids(callback)) <= set(fingerprints(normalise(dataset().tensors[0])))
+    assert not {"forward", "validation_step"} & set(vars(model))
+    assert not [each for each in warnings.filters if each not in filters and "hooks" in str(each)]
