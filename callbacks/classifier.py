@@ -16,7 +16,7 @@ from rex_captum.removal import Constant, Removal
 from rex_captum.renderer import Renderer
 from rex_captum.run import Call, open_oracle
 
-from .watch import FORWARD_FN_FIX
+from .watch import CHECKED_IMAGES, FORWARD_FN_FIX
 
 IMAGES_ON_DEVICE = 128
 
@@ -53,12 +53,12 @@ class Classifier(nn.Module):
                 return self.forward_fn(self.module, images)
             return self.forward_fn(images)
 
-    def check(self, images: Tensor) -> None:
-        """Try the model on its first images, so that a wrong setup fails before any training."""
-        self.like, images = images.new_empty(0), images[:2].clone()
+    def check(self, images: Tensor) -> Tensor:
+        """The scores of the first images, so that a wrong setup fails before any training."""
+        self.like, images = images.new_empty(0), images[:CHECKED_IMAGES].clone()
         try:
             with IsolatedModel(self, images.device) as model:
-                self.classes = max(scores_of(model(images), len(images)).shape[1], 2)
+                scores = scores_of(model(images), len(images))
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
@@ -66,6 +66,8 @@ class Classifier(nn.Module):
                 f"REXCallback could not classify images of shape {tuple(images.shape)}: "
                 f"{type(error).__name__}: {error}\n{FORWARD_FN_FIX}"
             ) from error
+        self.classes = max(scores.shape[1], 2)
+        return scores
 
     def explain(self, images: Sequence[Tensor], show_progress: bool) -> list[ExplanationSet]:
         config, removal, ranking = self.settings

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .batches import split_batch
 from .classifier import Classifier
-from .watch import Call, find_source, record_next_step
+from .watch import Recording, find_source, record_next_step, refuse_embedding
 
 
 class Feed:
@@ -17,7 +17,7 @@ class Feed:
         self.classifier, self.batch_fn = classifier, batch_fn
         self.sources: dict[int, nn.Module | None] = {}  # for each loader that has been checked
         self._batch: tuple[Tensor, list[int] | None] | None = None
-        self._calls: list[Call] = []
+        self._seen = Recording()
 
     @property
     def is_open(self) -> bool:
@@ -28,19 +28,21 @@ class Feed:
         self._batch = images.detach().clone(), labels  # the step may change it in place
         needs_watching = loader not in self.sources or self.sources[loader] is not None
         if needs_watching and self.classifier.forward_fn is None:
-            self._calls = record_next_step(self.classifier.module, step)
+            self._seen = record_next_step(self.classifier.module, step)
 
     def take(self, loader: int) -> tuple[Tensor, list[int] | None]:
         """The images as the model must be given them, and their labels."""
         assert self._batch is not None
-        (images, labels), calls = self._batch, self._calls
-        self._batch, self._calls = None, []
+        (images, labels), seen = self._batch, self._seen
+        self._batch, self._seen = None, Recording()
         source = self.sources.get(loader)
         if loader not in self.sources and self.classifier.forward_fn is None:
-            source = find_source(self.classifier.module, images, calls, self.classifier.precision)
+            source = find_source(
+                self.classifier.module, images, seen.calls, self.classifier.precision
+            )
         if source is not None:
-            images = next(given for module, given in calls if module is source)
+            images = next(given for module, given in seen.calls if module is source)
         if loader not in self.sources:
-            self.classifier.check(images)
+            refuse_embedding(self.classifier.check(images), seen)
             self.sources[loader] = source
         return images, labels

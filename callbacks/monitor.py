@@ -136,6 +136,10 @@ class REXCallback(_Callback):
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._feed = self._sample = self._survey = None
 
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        if not trainer.enable_validation and trainer.is_global_zero:
+            _log.warning("REXCallback explains validation images, and this run has none.")
+
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:

@@ -178,3 +178,37 @@ def test_other_callbacks_that_call_the_model_mislead_nobody():
         assert set(ids(callback)) <= set(fingerprints(normalise(dataset().tensors[0])))
     assert not {"forward", "validation_step"} & set(vars(model))
     assert not [each for each in warnings.filters if each not in filters and "hooks" in str(each)]
+
+
+@pytest.mark.parametrize("bypass", [False, True])
+def test_a_forward_that_gives_features_names_forward_fn(bypass):
+    class Embeds(Net):
+        def forward(self, images):
+            return self.network[:-1](images)
+
+        def validation_step(self, batch, batch_idx):
+            self.network(batch[0]) if bypass else self.network[-1](self(batch[0]))
+
+    with pytest.raises(ValueError, match=r"not class scores.*forward_fn"):
+        trainer(monitor()).fit(Embeds(), loader(), loader())
+
+
+def test_a_hugging_face_style_step():
+    class ByKeyword(Net):
+        def forward(self, pixel_values, labels=None):
+            return {"logits": self.network(pixel_values)}
+
+        def validation_step(self, batch, batch_idx):
+            self(**batch)
+
+    callback = monitor()
+    rows = [{"labels": y, "pixel_values": x} for x, y in dataset()]
+    trainer(callback).validate(ByKeyword(), DataLoader(rows, 5))
+    assert failures(callback) == [0]
+
+
+def test_a_run_without_validation_is_told_so(caplog):
+    trainer(monitor(), max_epochs=1).fit(Net(), loader(), loader())
+    assert "has none" not in caplog.text
+    trainer(monitor(), max_epochs=1).fit(Net(), loader())
+    assert "has none" in caplog.text
