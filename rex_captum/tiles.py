@@ -73,7 +73,7 @@ class Tiles:
         """Outlines only: a filled overlay would hide the evidence."""
         picture = self.picture(self.set.image.numpy())
         masks = [(self.flat(mask.astype("f4")) > 0).view("u1") for mask in self.set.masks.numpy()]
-        square, width = np.ones((3, 3), np.uint8), 1 + self.side // 200
+        square, width = np.ones((3, 3), np.uint8), 1 + self.side // 128
         for mask in masks:  # a dark edge shows the colour on any ground
             picture[cv2.dilate(mask, square) > mask] //= 4
         for index, mask in enumerate(masks):
