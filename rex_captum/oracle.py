@@ -85,7 +85,7 @@ class Oracle:
         ]
         try:
             output = self.model(batch, *extras)
-        except (IndexError, RuntimeError, ValueError) as error:
+        except (AssertionError, IndexError, RuntimeError, ValueError) as error:
             if batch.ndim == 4 or self.model.has_run or isinstance(error, torch.OutOfMemoryError):
                 raise
             raise ValueError(

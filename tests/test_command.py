@@ -184,7 +184,7 @@ def test_bad_images_are_named_and_the_rest_explained(capsys):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_text_files_as_windows_saves_them(encoding):
     names = ["café", "thé", "Größe", "a b"]
-    Path("names.txt").write_bytes("\r\n".join([*names, "", ""]).encode(encoding))
+    Path("names.txt").write_bytes("\r\n".join([*names[:3], "a\xa0b ", "", ""]).encode(encoding))
     Path("rex.yaml").write_bytes("seed: 4\r\n# réglé\r\nmax-explanations: 2\r\n".encode(encoding))
     assert explain("--class_names", "names.txt", "--config", "rex.yaml", "--seed", "5") == 0
     saved = ExplanationSet.load(next(Path("out").glob("*.npz")))

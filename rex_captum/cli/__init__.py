@@ -1,5 +1,6 @@
 """The rex-captum command."""
 
+import io
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
@@ -15,6 +16,8 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that it cannot show must not end the run
     try:
         command, options = parse(sys.argv[1:] if argv is None else argv)
         if command == "demo":

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import charset_normalizer
 import cv2
 import numpy as np
+from bs4.dammit import UnicodeDammit
 from PIL import Image
 
 MAX_PIXELS = 500_000_000
@@ -68,9 +68,5 @@ def decode_image(data: bytes) -> Image.Image:
 
 
 def read_text(path: Path) -> str:
-    text = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if text is None:
-        raise ValueError(f"{path} is not a text file that can be read. Save it as UTF-8.")
-    return str(text)
+    """As its byte-order mark says, or else UTF-8, or else what Windows calls ANSI."""
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""

@@ -162,7 +162,7 @@ def _from_file(options: ModelOptions) -> Model:
 
 
 def _read_names(path: Path) -> list[str]:
-    names = [line.strip() for line in read_text(path).strip().splitlines()]
+    names = [" ".join(line.split()) for line in read_text(path).strip().splitlines()]
     if not names or "" in names:
         raise ValueError(
             f"{path} has no name for class {[*names, ''].index('')}. "

@@ -86,7 +86,7 @@ function showCounts(images) {
 }
 
 function showHotspots(classes) {
-  const shown = classes.filter((each, place) => place < 4 || each.hotspot > LEANS);
+  const shown = classes.filter((each, place) => place < 3 || each.hotspot > LEANS);
   const buttons = shown.map((each) => make("button",
     { className: each.hotspot > LEANS ? "leans" : "", onclick: () => filterBy(each.label, "any") },
     make("img", { src: each.map, alt: "" }),
