@@ -41,7 +41,9 @@ def test_the_wheel_installs_one_package_that_works_in_the_checkouts_root():
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if "```python" in page.read_text("utf-8")],
+    ids=lambda page: page.name,
 )
 def test_snippets_run(page):
     images = noise(2)
@@ -54,7 +56,7 @@ def test_snippets_run(page):
         "val_loader": loader(4),
     }
     given = len(names)
-    for snippet in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+    for snippet in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(snippet, names)
     assert len(names) > given + 1
     if "trainer" in names:
@@ -63,7 +65,7 @@ def test_snippets_run(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
 
 
