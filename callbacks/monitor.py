@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pytorch_lightning
 import torch
 
@@ -87,8 +86,7 @@ class REXCallback(_Callback):
         for name, value in (("num_images", size), ("every_n_epochs", every_n_epochs)):
             if not isinstance(value, int) or value < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
-        if mean is not None or std is not None:
-            checked_colours(mean, std, max(np.size(mean), np.size(std)))  # type: ignore[arg-type]
+        colours = (None, None) if mean is None and std is None else checked_colours(mean, std)
         self.num_images, self.every_n_epochs = num_images, every_n_epochs
         self.forward_fn, self.batch_fn, self.dataloader_idx = forward_fn, batch_fn, dataloader_idx
         self.prefix = prefix
@@ -99,7 +97,7 @@ class REXCallback(_Callback):
         self._settings = Settings(self.config, checked_removal(removal), ranking)
         folder = None if dirpath is None else Path(dirpath).expanduser()
         names = None if class_names is None else list(class_names)
-        self._looks = Presentation(prefix, folder, mean, std, names)
+        self._looks = Presentation(prefix, folder, colours[0], colours[1], names)
         self._memory = Memory()
         self._trained = False  # from then on, a failure is reported and not raised
         self._feed: Feed | None = None

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rex_captum import ExplanationSet
 from rex_captum.storage import SUFFIX
-from rex_captum.tiles import Channels, checked_colours
+from rex_captum.tiles import checked_colours
 
 from .classifier import Classifier
 from .figures import Tally, changed_without_hotspot, share, still_passing
@@ -28,8 +28,8 @@ class Presentation:
 
     prefix: str
     dirpath: Path | None
-    mean: Channels | None
-    std: Channels | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
     class_names: Sequence[str] | None
 
     def check(self, channels: int, classes: int) -> None:
@@ -110,11 +110,9 @@ class Survey:
         moment = {"run": looks.prefix, **moment_of(trainer)}
         sets = []
         for key, each in zip(keys, self.classifier.explain(images, show), strict=True):
-            if looks.mean is not None:
-                mean, std = checked_colours(looks.mean, looks.std, len(each.image))
-                each = replace(each, mean=mean, std=std)
             label = str(looks.class_names[each.target]) if looks.class_names else None
-            sets.append(replace(each, label=label, origin=moment | {"image": key}))
+            origin = moment | {"image": key}
+            sets.append(replace(each, label=label, mean=looks.mean, std=looks.std, origin=origin))
         return sets
 
     def _tally(self) -> Tally:

@@ -87,7 +87,7 @@ class REX(Method):
                 landscape = None if maps is None else tiling.to_cells(maps[image].numpy(), image)
                 areas = tiling.areas(image)
                 return algorithm.explain(
-                    judge, oracle.classes, areas, landscape, config, self.search
+                    judge, oracle.head.classes, areas, landscape, config, self.search
                 )
 
             # Copied once, since a copy for each image would wait for the device each time.
@@ -120,7 +120,7 @@ class REX(Method):
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
         def start(image: int, judge: Judge) -> Search[np.ndarray]:
-            return algorithm.attribute(judge, oracle.classes, self.config)
+            return algorithm.attribute(judge, oracle.head.classes, self.config)
 
         for image, _, landscape in search_all(oracle, start, show_progress):
             yield image, landscape

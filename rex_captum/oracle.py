@@ -51,7 +51,7 @@ class Oracle:
             torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
     def probe(self, targets: list[int] | None, config: REXConfig) -> None:
-        """Read each image whole and blank into `ends`, and settle `targets` and `classes`."""
+        """Read each image whole and blank into `ends`, and settle `head` and `targets`."""
         rows = [row for row in range(len(self.images)) for _ in range(2)]
         regions = [self.tiling.grid.whole, 0] * len(self.images)
         # Cloned, since a compiled model may reuse its output's memory.
@@ -60,10 +60,8 @@ class Oracle:
         if broken.any():
             first = int(broken.nonzero()[0])
             raise _not_finite(rows[first], masked=first % 2 == 1)
-        self._head = Head.of(scores, config)
-        self.classes = self._head.classes
-        self.outputs = max(self._head.outputs, 1 if config.multilabel else 2)  # possible targets
-        self.targets = self._head.choose_targets(targets, scores[::2])
+        self.head = Head.of(scores, config)
+        self.targets = self.head.choose_targets(targets, scores[::2])
         self._targets = self._to_device(np.array(self.targets))
         values = self._lead_and_odds(scores, self._to_device(np.array(rows)))
         readings = list(map(Reading._make, values.tolist()))
@@ -96,7 +94,7 @@ class Oracle:
         return scores_of(output, len(batch)).to(images.device)
 
     def apply(self, behavior: Behavior, scores: Tensor, images: Tensor) -> Tensor:
-        view = self._head.raw if getattr(behavior, "is_raw", False) else self._head.logits
+        view = self.head.raw if getattr(behavior, "is_raw", False) else self.head.logits
         values = behavior(*view(scores, self._targets[images]))
         if not isinstance(values, Tensor) or values.shape != images.shape:
             raise ValueError(
@@ -108,7 +106,7 @@ class Oracle:
         return values.to(torch.promote_types(values.dtype, torch.float32))
 
     def _lead_and_odds(self, scores: Tensor, images: Tensor) -> Tensor:
-        values = lead_and_odds(*self._head.logits(scores, self._targets[images]))
+        values = lead_and_odds(*self.head.logits(scores, self._targets[images]))
         if self._verdict is not None:
             values[:, 0] = self.apply(self._verdict, scores, images)
         return values

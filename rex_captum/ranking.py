@@ -25,7 +25,8 @@ def ranked_elsewhere(
     elif callable(ranking):
         with torch.inference_mode(False), torch.enable_grad():  # it may well use gradients
             targets = torch.tensor(oracle.targets, device=oracle.images.device)
-            ranking = ranking(oracle.images.clone(), targets)
+            columns = targets.clamp(max=oracle.head.outputs - 1)  # a single output is target 0
+            ranking = ranking(oracle.images.clone(), columns)
     return checked_ranking(ranking, oracle.images), spent
 
 

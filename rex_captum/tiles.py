@@ -46,12 +46,12 @@ class Colours:
 
 
 def checked_colours(
-    mean: Channels | None, std: Channels | None, channels: int
+    mean: Channels | None, std: Channels | None, channels: int | None = None
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     if mean is None or std is None:
         raise ValueError("Give both mean and std, or neither.")
     means, stds = (tuple(np.asarray(values, float).ravel().tolist()) for values in (mean, std))
-    if not {len(means), len(stds)} <= {1, channels}:
+    if channels is not None and not {len(means), len(stds)} <= {1, channels}:
         raise ValueError(
             f"mean has {len(means)} values and std {len(stds)}, but the images have {channels} "
             "channels. Give one value, or one for each channel."

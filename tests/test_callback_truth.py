@@ -151,7 +151,9 @@ def test_an_audit_saves_every_image_and_holds_few():
             gc.collect()
             alive.append(sum(type(each) is ExplanationSet for each in gc.get_objects()))
 
-    callback = monitor(None, dirpath="sets", class_names=list("abcd"), mean=0.5, std=0.25)
+    callback = monitor(
+        None, dirpath="sets", class_names=list("abcd"), mean=torch.zeros(3), std=0.25
+    )
     for count in (40, 120):
         trainer(callback).validate(Counts(), loader(count, batch_size=16))
     assert alive[1] <= alive[0]

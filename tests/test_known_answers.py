@@ -154,7 +154,7 @@ def test_fragments_of_one_small_patch_count_once():
 GRADED = {
     "best": (lambda evidence: 20 * (evidence.amax(1) - 0.6), [[0], [1], [2]]),
     "sum": (lambda evidence: 12 * (30 * (evidence - 0.75)).sigmoid().sum(1) - 6, [[0], [1], [2]]),
-    "faint": (lambda evidence: (evidence.amax(1) > 0.99) - 0.5, [[0], [1], [2]]),
+    "faint": (lambda evidence: (evidence.amax(1) > 0.99).float() - 0.5, [[0], [1], [2]]),
     "worst": (lambda evidence: 20 * (evidence.amin(1) - 0.6), [[0, 1, 2]]),
 }
 

@@ -347,3 +347,14 @@ def test_the_papers_baselines_run_on_the_public_seam():
     }
     assert held(found["deepcover"].masks, patches) == [[0, 1]]
     assert held(found["sag"].masks, patches) == [[2], [0, 1]]
+
+
+def test_a_ranking_function_gets_a_target_that_captum_takes():
+    def logit(x):
+        return smooth(x).diff()
+
+    saliency = Saliency(logit).attribute
+    (found,) = REX(logit).explain(
+        smooth_images()[:1], ranking=lambda x, y: saliency(x.requires_grad_(), y)
+    )
+    assert (found.target, len(found)) == (1, 1)

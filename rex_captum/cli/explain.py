@@ -99,7 +99,7 @@ def _explain(group: list[Job], model: Model, folder: Folder) -> list[Explanation
 def _check_fit(model: Model, config: REXConfig, image: torch.Tensor) -> None:
     try:
         with open_oracle(model.network, config, Call(image)) as oracle:
-            classes = oracle.outputs
+            classes = oracle.head.outputs if config.multilabel else oracle.head.classes
     except (AssertionError, RuntimeError) as error:
         raise ValueError(
             f"The model fails on an input of shape {tuple(image.shape)}: {error}\n"
