@@ -101,7 +101,7 @@ class REXCallback(_Callback):
         self._memory = Memory()
         self._trained = False  # from then on, a failure is reported and not raised
         self._feed: Feed | None = None
-        self._sample: Sample[Any] | None = None
+        self._sample: Sample | None = None
         self._survey: Survey | None = None
 
     @property

@@ -3,12 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
 _MULTIPLIER = 6364136223846793005
 _PIXELS_AT_ONCE = 2**22
 
@@ -44,13 +43,13 @@ def choose(candidates: Iterable[Candidate], size: int, wanted: Collection[str]) 
     return [candidate for *_, candidate in sorted(turns.values())[:size]]
 
 
-class Sample(Generic[T]):
+class Sample:
     """The best candidates that this process has seen, each with something to keep."""
 
     def __init__(self, size: int, wanted: Collection[str]) -> None:
         self.size, self.wanted = size, set(wanted)
         self.candidates: list[Candidate] = []
-        self.kept: dict[str, T] = {}
+        self.kept: dict[str, Any] = {}  # images, or in an audit their sets
         self.is_settled = False
 
     def offer(self, candidates: list[Candidate]) -> list[int]:

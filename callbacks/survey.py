@@ -46,7 +46,7 @@ class Survey:
     """Explains a sample at the end of a validation run. Every process must call `finish`."""
 
     def __init__(
-        self, trainer: Any, classifier: Classifier, sample: Sample[Any], looks: Presentation
+        self, trainer: Any, classifier: Classifier, sample: Sample, looks: Presentation
     ) -> None:
         self.trainer, self.classifier, self.sample, self.looks = trainer, classifier, sample, looks
         self.failure: str | None = None

@@ -50,9 +50,8 @@ def recording(root: nn.Module, seen: Recording) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(uncompiled())
-        stack.callback(
-            _override(root, "forward", recorded_forward)
-        )  # a hook misses self.forward(x)
+        # A hook on the root would miss self.forward(x).
+        stack.callback(_override(root, "forward", recorded_forward))
         for module in list(root.modules())[1:]:
             if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
                 stack.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))

@@ -120,12 +120,11 @@ def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
     height = max(strip.pictures[0].shape[0] for strip in strips)
     width = max(max(strip.pictures[0].shape[:2]) for strip in strips)
     step_x, step_y = width + GAP, height + 2 * LINE + GAP
+    room_for_title = (2 if len(strips) > 1 else 3) * height // width  # in columns
     placed, texts = [], []
     row = column = 0
     for strip in strips:
-        span = max(
-            len(strip.pictures), (2 if len(strips) > 1 else 3) * height // width
-        )  # for the title
+        span = max(len(strip.pictures), room_for_title)
         if column and column + span > columns:
             row, column = row + 1, 0
         room = min(span, columns) * step_x // 7

@@ -63,6 +63,11 @@ def colour_of(index: int) -> tuple[int, ...]:
     return tuple(bytes.fromhex(PALETTE[index % len(PALETTE)][1:]))
 
 
+def heat_picture(values: np.ndarray) -> np.ndarray:
+    """0 to 1 as RGB, on a square-root scale: one cell can hold far more than its neighbours."""
+    return colormaps["viridis"](np.sqrt(values), bytes=True)[..., :3]
+
+
 class Tiles:
     """Draws the pictures of an image's set, each with `side` pixels along its longer edge."""
 
@@ -82,9 +87,7 @@ class Tiles:
         return picture
 
     def responsibility(self) -> np.ndarray:
-        """On a square-root scale, since one cell can hold far more than its neighbours."""
-        heat = np.sqrt(self.flat(self.set.responsibility.numpy()))
-        return colormaps["viridis"](heat, bytes=True)[..., :3]
+        return heat_picture(self.flat(self.set.responsibility.numpy()))
 
     def seen(self) -> list[np.ndarray]:
         """What the model saw under each mask, framed in the mask's colour."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from rex_captum import REXConfig
-from rex_captum.report import write_report
 
 from .explain import explain
 from .models import ModelOptions, load_model
@@ -26,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             run_demo(options["out"])
             return 0
         if command == "report":
+            from rex_captum.report import write_report  # imports torchmetrics, which takes seconds
+
             path, unread = write_report(options["folder"])
             for message in unread:
                 print(message, file=sys.stderr)

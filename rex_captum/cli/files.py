@@ -28,10 +28,15 @@ def find_images(paths: Iterable[str]) -> list[Path]:
         inside = (file for file in path.rglob("*") if _is_image(file.relative_to(path)))
         for file in sorted(inside) if path.is_dir() else [path]:
             if not file.is_dir():
-                found.setdefault(file.absolute().parent.resolve() / file.name, file)
+                found.setdefault(place_of(file), file)
     if not found:
         raise ValueError("Found no images there. Name JPEG, PNG, TIFF, BMP or WebP files.")
     return list(found.values())
+
+
+def place_of(file: Path) -> Path:
+    """One path for a file, however its folder was named."""
+    return file.absolute().parent.resolve() / file.name
 
 
 def _is_image(path: Path) -> bool:

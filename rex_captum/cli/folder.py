@@ -11,7 +11,7 @@ from rex_captum import ExplanationSet, REXConfig
 from rex_captum.locations import diversity
 from rex_captum.storage import SUFFIX, atomic_write
 
-from .files import PICTURE_SUFFIX
+from .files import PICTURE_SUFFIX, place_of
 
 COLUMNS = (
     "result", "file", "label", "confidence", "count", "status", "smallest_area", "diversity",
@@ -98,7 +98,7 @@ def printable(path: Path | str) -> str:
 
 def _key(image: Path) -> str:
     """A file name that no other input shares."""
-    place = hashlib.sha256(os.fsencode(image.absolute().parent.resolve() / image.name))
+    place = hashlib.sha256(os.fsencode(place_of(image)))
     return f"{printable(image.stem)[:48]}-{place.hexdigest()[:10]}"
 
 

@@ -9,14 +9,13 @@ from typing import Any
 
 import cv2
 import numpy as np
-from matplotlib import colormaps
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet
 from rex_captum.locations import bins_as_picture
 from rex_captum.metrics import WorstClassHotspot
 from rex_captum.storage import SUFFIX
-from rex_captum.tiles import Colours, tiles_of
+from rex_captum.tiles import Colours, heat_picture, tiles_of
 
 MAX_SETS = 20_000
 TILE_SIDE = 160
@@ -88,10 +87,7 @@ class _Run:
         for label, hotspot in self.hotspots.items():
             images, shares = hotspot.class_maps().get(0, (0, None))
             if shares is not None and images >= 3:
-                heat = colormaps["viridis"](
-                    bins_as_picture(shares, self.dimensions) ** 0.5, bytes=True
-                )
-                picture = _data_url(heat[..., :3], ".png")
+                picture = _data_url(heat_picture(bins_as_picture(shares, self.dimensions)), ".png")
                 classes.append(
                     {
                         "label": label,
