@@ -1,5 +1,5 @@
 """REX in a Lightning Trainer."""
 
-from .monitor import REXCallback
+from .callback import REXCallback
 
 __all__ = ["REXCallback"]

@@ -3,6 +3,8 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,17 +13,37 @@ from torchmetrics import Metric
 from rex_captum import ExplanationSet, Status, metrics, plotting
 from rex_captum.locations import hotspot_region
 
-from .classifier import Classifier
-from .memory import Memory
+from .inputs.classifier import Classifier
+from .state import Memory
 
 MOST_SETS_PICTURED = 64
 MOST_CLASSES_PICTURED = 24
-# What a first run that fails has to repeat: the figures of having explained nothing.
-NOTHING_EXPLAINED = {"unexplained": 1.0} | dict.fromkeys(
-    "count multi_share area diversity passes hotspot hotspot_worst_class".split()
-    + "retained hotspot_reliance seconds".split(),
-    0.0,
-)
+
+
+class Figure(NamedTuple):
+    missing: float  # what is logged where it has no value
+    metric: type[Metric] | None = None  # if it is a sum over sets
+
+
+FIGURES = {
+    "count": Figure(0.0, metrics.ExplanationCount),
+    "multi_share": Figure(0.0, metrics.MultiShare),
+    "unexplained": Figure(1.0, metrics.UnexplainedShare),
+    "area": Figure(0.0, metrics.ExplanationArea),
+    "diversity": Figure(0.0, metrics.ExplanationDiversity),
+    "passes": Figure(0.0, metrics.ModelPasses),
+    "hotspot": Figure(0.0, metrics.Hotspot),
+    "hotspot_worst_class": Figure(0.0),
+    "hotspot_reliance": Figure(0.0),
+    "retained": Figure(0.0),
+    "seconds": Figure(0.0),
+    "failed": Figure(0.0),
+}
+
+
+def completed(values: Mapping[str, Any]) -> dict[str, float]:
+    """Every figure, since monitors need each in every run. An older checkpoint may lack some."""
+    return {name: values.get(name, figure.missing) for name, figure in FIGURES.items()}
 
 
 class Tally:
@@ -29,19 +51,16 @@ class Tally:
 
     def __init__(self, classes: int) -> None:
         # Tallies are merged by hand, since a process that has failed could not join a sync.
-        self.hotspot = metrics.Hotspot(sync_on_compute=False)
         self.by_class = metrics.WorstClassHotspot(classes, sync_on_compute=False)
-        self.metrics: dict[str, Metric] = {
-            "count": metrics.ExplanationCount(sync_on_compute=False),
-            "multi_share": metrics.MultiShare(sync_on_compute=False),
-            "unexplained": metrics.UnexplainedShare(sync_on_compute=False),
-            "area": metrics.ExplanationArea(sync_on_compute=False),
-            "diversity": metrics.ExplanationDiversity(sync_on_compute=False),
-            "passes": metrics.ModelPasses(sync_on_compute=False),
-            "hotspot": self.hotspot,
-            "hotspot_worst_class": self.by_class,
-        }
+        self.metrics: dict[str, Any] = {"hotspot_worst_class": self.by_class}
+        for name, figure in FIGURES.items():
+            if figure.metric is not None:
+                self.metrics[name] = figure.metric(sync_on_compute=False)
         self.counts: Counter[int] = Counter()
+
+    @property
+    def locations(self) -> torch.Tensor:
+        return self.metrics["hotspot"].locations
 
     def update(self, sets: Sequence[ExplanationSet]) -> None:
         self.counts.update(map(len, sets))
@@ -81,10 +100,13 @@ class Tally:
 def still_passing(
     classifier: Classifier, sets: Mapping[str, ExplanationSet], memory: Memory
 ) -> list[bool]:
-    """For each of the previous run's masks, whether it still gives its class."""
-    return classifier.keeps(
-        [(each.image, *old) for key, each in sets.items() for old in memory.recall(key)]
-    )
+    """For each of the previous run's masks, whether it still passes."""
+    trials = []
+    for key, each in sets.items():
+        if key in memory.previous:
+            masks, target = memory.recall(key)
+            trials.append((each.image, masks, replace(each.goal, index=target)))
+    return [passed for each in classifier.verify(trials) for passed in each.passed.tolist()]
 
 
 def changed_without_hotspot(
@@ -94,11 +116,11 @@ def changed_without_hotspot(
     if not locations.any():
         return []
     trials = [
-        (each.image, ~hotspot_region(locations, each.image.shape[1:]), each.target)
+        (each.image, ~hotspot_region(locations, each.image.shape[1:])[None], each.goal)
         for each in sets
         if each.status is not Status.NOT_PREDICTED
     ]
-    return [not kept for kept in classifier.keeps(trials)]
+    return [bool(each.leads < 0) for each in classifier.verify(trials)]
 
 
 def share(by_rank: Iterable[list[bool]]) -> float:

@@ -1,23 +1,51 @@
 """Several small, sufficient explanations for an image classifier."""
 
+from importlib import import_module
 from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
 
 # In a checkout's root this folder shadows the installed package, which alone holds `callbacks`.
 __path__ = extend_path(__path__, __name__)
 
-from . import behavior, removal, summaries
-from .attribution import REX
-from .config import REXConfig
-from .removal_attribution import RemovalAttribution
-from .results import ExplanationSet, Status
+if TYPE_CHECKING:
+    from . import behavior, meaningful, metrics, plotting, removal, summaries, targets
+    from .config import REXConfig
+    from .methods import REX, RemovalAttribution
+    from .results import ExplanationSet, Status, Verification
 
+_HOMES = {
+    "REX": "methods",
+    "RemovalAttribution": "methods",
+    "REXConfig": "config",
+    "ExplanationSet": "results",
+    "Status": "results",
+    "Verification": "results",
+}
 __all__ = [
     "REX",
     "ExplanationSet",
     "REXConfig",
     "RemovalAttribution",
     "Status",
+    "Verification",
     "behavior",
+    "meaningful",
+    "metrics",
+    "plotting",
     "removal",
     "summaries",
+    "targets",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, since torch and torchmetrics each take seconds."""
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,55 +6,70 @@ row, higher where the target does better.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from .outputs import lead_and_odds
+from .engine.outputs import lead_and_odds
+from .engine.target import Reader
 
 Behavior: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
+@runtime_checkable
+class OnOutputs(Protocol):
+    """A behavior that takes the model's outputs as they are, and not logits."""
+
+    def of_outputs(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+
+
+@runtime_checkable
+class OverDataset(Protocol):
+    """A behavior of all the images together, under the same mask."""
+
+    def pool(self, values: np.ndarray) -> np.ndarray:
+        """From (masks, images) to (masks,)."""
+
+
 @dataclass(frozen=True)
-class _BuiltIn:
-    is_verdict: ClassVar[bool] = False  # positive exactly when the label is kept
-    is_raw: ClassVar[bool] = False  # given the model's outputs as they are, not logits
-    is_over_dataset: ClassVar[bool] = False  # averaged over all images, under the same mask
+class _Quantity:
+    """A behavior whose sign does not say whether the label is kept."""
 
 
-class Output(_BuiltIn):
+class Output(_Quantity):
     """The model's output for the target as it is, which is what Captum's methods measure."""
 
-    is_raw = True
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def of_outputs(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return outputs.gather(1, targets[:, None])[:, 0]
 
+    __call__ = of_outputs
 
-class Probability(_BuiltIn):
+
+class Probability(_Quantity):
     """The target's probability."""
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         return Output()(logits.softmax(1), targets)
 
 
-class LogOdds(_BuiltIn):
+class LogOdds(_Quantity):
     """The target's log-odds, which still move where its probability has saturated."""
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         return lead_and_odds(logits, targets)[:, 1]
 
 
-class Lead(_BuiltIn):
+@dataclass(frozen=True)
+class Lead:
     """The target's lead over the best other class, in logits."""
-
-    is_verdict = True
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         return lead_and_odds(logits, targets)[:, 0]
 
 
-class Loss(_BuiltIn):
+class Loss(_Quantity):
     """The prediction's cross-entropy, negated."""
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -64,12 +79,29 @@ class Loss(_BuiltIn):
 class DatasetLoss(Loss):
     """`Loss` averaged over all the images given. They share one map."""
 
-    is_over_dataset = True
+    def pool(self, values: np.ndarray) -> np.ndarray:
+        return values.mean(1)
 
 
 def require_verdict(behavior: Behavior, user: str) -> None:
-    if not getattr(behavior, "is_verdict", True):
+    if isinstance(behavior, _Quantity):
         raise ValueError(
             f"{user} needs to know whether the label is kept, which {behavior!r} does not say. "
             "Use behavior.Lead(), or a callable that is positive when the label is kept."
         )
+
+
+def measure(behavior: Behavior, reader: Reader, scores: Tensor, images: Tensor) -> Tensor:
+    """The behavior's value for each row of scores."""
+    if isinstance(behavior, OnOutputs):
+        values = behavior.of_outputs(*reader.outputs(scores, images))
+    else:
+        values = behavior(*reader.logits(scores, images))
+    if not isinstance(values, Tensor) or values.shape != images.shape:
+        raise ValueError(
+            f"The behavior returns {getattr(values, 'shape', type(values).__name__)} for "
+            f"{len(images)} rows of logits. It must return a tensor with one value a row."
+        )
+    if values.dtype == torch.bool:  # as a verdict, False must be negative
+        return 2.0 * values - 1
+    return values.to(torch.promote_types(values.dtype, torch.float32))

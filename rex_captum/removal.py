@@ -5,29 +5,14 @@ keep (batch, 1, *spatial) to images with the other pixels replaced.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from .arguments import checked_baselines
-
-Removal: TypeAlias = Callable[[Tensor, Tensor], Tensor]
-
-
-class Fill:
-    """A removal that does not depend on the mask, so that it is worked out once for an image."""
-
-    def fill(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        """What stands in for removed pixels. It must broadcast to `images`."""
-        raise NotImplementedError
-
-    def __call__(self, images: Tensor, keep: Tensor) -> Tensor:
-        fill = self.fill(images, torch.Generator().manual_seed(0))
-        return torch.where(keep, images, fill.to(images))
+from .engine.masking import Fill, Removal
+from .engine.tensors import checked_baselines
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,30 +1,31 @@
-"""What `REX.explain` returns."""
+"""What `REX.explain` and `REX.verify` return."""
 
-from dataclasses import dataclass, field
-from enum import Enum
+from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from . import storage, targets
 from .config import REXConfig
+from .search.status import Status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Status(str, Enum):
-    """Why a set is as it is. Each member equals its lower-case name."""
+class Verification(NamedTuple):
+    """For one image, an entry for each mask.
 
-    EXPLAINED = "explained"
-    EXPLAINED_DESPITE_BLANK = "explained_despite_blank"  # masks add confidence to the blank's class
-    NOT_PREDICTED = "not_predicted"  # the target is not what the model predicts
-    BLANK_SUFFICES = "blank_suffices"  # nothing can be told from the blank image
-    NOT_FOUND = "not_found"  # no region tried has the margin or the contrast asked for
-    OUT_OF_PASSES = "out_of_passes"  # the set holds what was verified within max_passes
+    Attributes:
+        passed: Whether it meets the rule of `explain`.
+        confidences: The target's probability under it.
+        leads: The target's lead in logits. It keeps the label alone where this is positive.
+    """
 
-    def __str__(self) -> str:
-        return self.value
+    passed: torch.Tensor
+    confidences: torch.Tensor
+    leads: torch.Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +37,7 @@ class ExplanationSet:
         confidences: The target's probability under each mask.
         responsibility: The saliency landscape, (*spatial), from 0 to 1.
         target: The class explained. For a model with one output, the side: 1 is positive.
+        goal: The same as an object of `rex_captum.targets`.
         confidence: The target's probability on the whole image.
         status: Why the set is as it is.
         passes: How many images went through the model.
@@ -46,13 +48,14 @@ class ExplanationSet:
         label: What to call the target.
         mean: With `std`, undoes the image's normalisation in pictures.
         std: See `mean`.
-        origin: Whatever JSON tells where the set came from.
+        origin: Whatever JSON tells where the set came from, its removal and ranking included.
     """
 
     masks: torch.Tensor
     confidences: torch.Tensor
     responsibility: torch.Tensor
     target: int
+    goal: targets.Target = field(default_factory=lambda: targets.Class(0))
     confidence: float
     status: Status
     passes: int
@@ -64,6 +67,9 @@ class ExplanationSet:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     origin: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "goal", replace(self.goal, index=self.target))
 
     def __len__(self) -> int:
         return len(self.masks)
@@ -79,25 +85,31 @@ class ExplanationSet:
         """The share of the image that each mask covers."""
         return self.masks.flatten(1).float().mean(1)
 
+    @property
+    def target_name(self) -> str:
+        return self.label or self.goal.name
+
     def masked_images(self) -> torch.Tensor:
         """What the model saw under each mask: (count, channels, *spatial)."""
         return torch.where(self.masks[:, None], self.image, self.fill)
 
     def plot(self, **options: Any) -> "Figure":
         """Draw the set. `rex_captum.plotting.plot_set` has the options."""
-        from .plotting import plot_set
+        from .drawing.figures import plot_set  # matplotlib is slow to import
 
         return plot_set(self, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the set to `path`, whole or not at all."""
-        from .storage import save_set
-
-        save_set(self, path)
+        storage.write_set(path, vars(self) | {"goal": targets.to_plain(self.goal)})
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "ExplanationSet":
         """Read a saved set. No code in the file is run."""
-        from .storage import load_set
+        return storage.read_set(path, _from_content)
 
-        return load_set(path)
+
+def _from_content(content: dict[str, Any]) -> ExplanationSet:
+    content |= {name: torch.from_numpy(content[name]) for name in storage.ARRAYS}
+    content |= {"status": Status(content["status"]), "goal": targets.from_plain(content["goal"])}
+    return ExplanationSet(**content)

@@ -1,9 +1,14 @@
 """Models whose right answer is known, and helpers to check results from outside."""
 
+from pathlib import Path
+
 import torch
 from torch import nn
 
 from rex_captum import ExplanationSet, REXConfig, Status
+
+TESTS = Path(__file__).parent
+DATA = TESTS / "data"
 
 
 class Planted(nn.Module):

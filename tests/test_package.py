@@ -16,8 +16,11 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_importing_stays_light():
-    script = "import sys, rex_captum; assert not [m for m in sys.modules if 'lightning' in m]"
+def test_importing_reaches_every_name_and_not_lightning():
+    script = (
+        "import sys, rex_captum; [getattr(rex_captum, name) for name in rex_captum.__all__]; "
+        "rex_captum.metrics.Hotspot; assert 'pytorch_lightning' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -32,6 +35,8 @@ def test_the_wheel_installs_one_package_that_works_in_the_checkouts_root():
         wheel.extractall("site")
     assert [path.name for path in Path("site").iterdir() if path.suffix == ""] == ["rex_captum"]
     assert Path("site/rex_captum/py.typed").exists()
+    sources = [path for name in ("rex_captum", "callbacks") for path in (ROOT / name).rglob("*.py")]
+    assert len(list(Path("site").rglob("*.py"))) == len(sources)
     assert len(list(Path("site/rex_captum/report").glob("page.*"))) == 3
     script = (
         "import sys; sys.path.insert(1, '../site'); import rex_captum.callbacks as c; "

@@ -46,17 +46,19 @@ def train(classes, seed):
 
 @torch.no_grad()
 def figures(model, images, labels, floor):
-    sets = REX(model, REXConfig(confidence_floor=floor)).explain(images)
+    rex = REX(model, REXConfig(confidence_floor=floor))
+    sets = rex.explain(images)
     predicted, blank = model(images).argmax(1), model(0 * images[:1]).argmax()
     donated = []
     for each in filter(len, sets):
         donors = images[(labels != each.target) & (predicted != each.target)]
-        donors = donors[torch.randint(len(donors), (10, len(each)))]
-        seen = (
-            model((donors * each.masks[:, None]).flatten(0, 1)).softmax(1).view(10, len(each), -1)
-        )
-        as_sure = seen[..., each.target] >= each.confidences - 0.05
-        donated.append((as_sure & (seen.argmax(2) == each.target)).float().mean(0))
+        donors = donors[torch.randint(len(donors), (10,))]
+        masks = [each.masks] * len(donors)
+        results = rex.verify(donors, masks, 0, target=each.target)
+        as_sure = [
+            (one.leads > 0) & (one.confidences >= each.confidences - 0.05) for one in results
+        ]
+        donated.append(torch.stack(as_sure).float().mean(0))
     small = torch.tensor([bool((each.areas < 0.5).any()) for each in sets])
     return {
         "donor %": 100 * torch.cat(donated).mean().item(),

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from rex_captum import REXConfig
+from rex_captum.loading.models import ModelOptions, load_model
 
 from .explain import explain
-from .models import ModelOptions, load_model
 from .options import parse
 
 INTERRUPTED = 130

@@ -12,11 +12,10 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import REX, ExplanationSet, REXConfig, Status
-from rex_captum.run import Call, open_oracle
+from rex_captum.loading.images import decode_image, find_images
+from rex_captum.loading.models import Model
 
-from .files import decode_image, find_images
 from .folder import Folder, printable
-from .models import Model
 
 # Images explained together: enough to fill batches, and little work to lose on an interrupt.
 GROUP_ON_CPU = 4
@@ -43,6 +42,7 @@ def explain(
     model = load()
     parts = {"removal": removal, "ranking": ranking}
     folder = Folder(out, model.fingerprint(), config, parts, overwrite)
+    rex = REX(model.network, config, removal=removal)
     failed, done = [], []
 
     def jobs(bar: tqdm) -> Iterator[Job]:
@@ -65,7 +65,9 @@ def explain(
             waiting = jobs(bar)
             size = GROUP_ON_CPU if model.device == "cpu" else GROUP_ON_GPU
             while group := list(islice(waiting, size)):
-                for job, each in zip(group, _explain(group, model, folder), strict=True):
+                for job, each in zip(
+                    group, _explain(group, model, rex, ranking, folder), strict=True
+                ):
                     folder.add(job.path, each)
                     bar.write(_describe(each))
                 bar.update(len(group))
@@ -77,12 +79,13 @@ def explain(
     return int(bool(failed))
 
 
-def _explain(group: list[Job], model: Model, folder: Folder) -> list[ExplanationSet]:
+def _explain(
+    group: list[Job], model: Model, rex: REX, ranking: str | None, folder: Folder
+) -> list[ExplanationSet]:
     images = torch.stack([job.image for job in group]).to(model.device)
-    _check_fit(model, folder.config, images[:1])
-    rex = REX(model.network, folder.config, removal=folder.parts["removal"])
-    sets = rex.explain(images, ranking=folder.parts["ranking"])
-    origin = {"model": model.name, "model_sha256": folder.model, **folder.parts}
+    _check_fit(model, rex, images[:1])
+    sets = rex.explain(images, ranking=ranking)
+    origin = {"model": model.name, "model_sha256": folder.model}
     return [
         replace(
             each,
@@ -90,16 +93,15 @@ def _explain(group: list[Job], model: Model, folder: Folder) -> list[Explanation
             label=model.class_names[each.target] if model.class_names else None,
             mean=model.mean,
             std=model.std,
-            origin=origin | {"image_sha256": job.digest},
+            origin=each.origin | origin | {"image_sha256": job.digest},
         )
         for job, each in zip(group, sets, strict=True)
     ]
 
 
-def _check_fit(model: Model, config: REXConfig, image: torch.Tensor) -> None:
+def _check_fit(model: Model, rex: REX, image: torch.Tensor) -> None:
     try:
-        with open_oracle(model.network, config, Call(image)) as oracle:
-            classes = oracle.head.outputs if config.multilabel else oracle.head.classes
+        classes = rex.predict(image).classes
     except (AssertionError, RuntimeError) as error:
         raise ValueError(
             f"The model fails on an input of shape {tuple(image.shape)}: {error}\n"
@@ -113,6 +115,6 @@ def _check_fit(model: Model, config: REXConfig, image: torch.Tensor) -> None:
 
 
 def _describe(each: ExplanationSet) -> str:
-    line = f"{each.name}: {each.label or f'class {each.target}'} ({each.confidence:.0%}), "
+    line = f"{each.name}: {each.target_name} ({each.confidence:.0%}), "
     line += f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
     return line if each.status is Status.EXPLAINED else f"{line} ({each.status})"

@@ -4,14 +4,15 @@ import csv
 import hashlib
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rex_captum import ExplanationSet, REXConfig
+from rex_captum.loading.images import PICTURE_SUFFIX, place_of
 from rex_captum.locations import diversity
 from rex_captum.storage import SUFFIX, atomic_write
-
-from .files import PICTURE_SUFFIX, place_of
 
 COLUMNS = (
     "result", "file", "label", "confidence", "count", "status", "smallest_area", "diversity",
@@ -31,7 +32,7 @@ class Folder:
         overwrite: bool,
     ) -> None:
         self.path, self.model, self.config, self.overwrite = path, model, config, overwrite
-        self.parts = parts
+        self.parts = parts_of(parts)
         self.rows: dict[str, dict[str, object]] = {}
         self.digests: dict[str, str] = {}  # of the images that are done
         summary = path / "summary.csv"
@@ -53,7 +54,7 @@ class Folder:
         self.rows[key] = _row(saved)
         same_model = saved.origin.get("model_sha256") == self.model
         same_config = replace(saved.config, batch_size=self.config.batch_size) == self.config
-        if same_model and same_config and self.parts.items() <= saved.origin.items():
+        if same_model and same_config and self.parts == parts_of(saved.origin):
             self.digests[key] = saved.origin["image_sha256"]
         elif not self.overwrite:
             other = "other settings" if same_model else "another model"
@@ -90,6 +91,14 @@ class Folder:
             writer.writerow({column: _inert(value) for column, value in cells.items()})
         with atomic_write(self.path / "summary.csv") as file:
             file.write(table.getvalue().encode("utf-8-sig"))  # Excel needs the mark
+
+
+def parts_of(origin: Mapping[str, Any]) -> dict[str, str]:
+    """The flags, like sets of version 1, have None for the default."""
+    return {
+        "removal": origin.get("removal") or "baselines",
+        "ranking": origin.get("ranking") or "responsibility",
+    }
 
 
 def printable(path: Path | str) -> str:

@@ -8,11 +8,10 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from rex_captum import REXConfig
+from rex_captum.loading.models import ModelOptions
+from rex_captum.loading.text import read_text
+from rex_captum.methods import PRESETS
 from rex_captum.removal import BY_NAME
-from rex_captum.removal_attribution import PRESETS
-
-from .files import read_text
-from .models import ModelOptions
 
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:

@@ -12,13 +12,13 @@ import numpy as np
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet
+from rex_captum.drawing import Colours, heat_picture, panels_of
 from rex_captum.locations import bins_as_picture
 from rex_captum.metrics import WorstClassHotspot
 from rex_captum.storage import SUFFIX
-from rex_captum.tiles import Colours, heat_picture, tiles_of
 
 MAX_SETS = 20_000
-TILE_SIDE = 160
+PANEL_SIDE = 160
 JPEG_QUALITY = 80
 
 
@@ -63,12 +63,12 @@ class _Run:
     def add(self, each: ExplanationSet, fallback_name: str) -> None:
         self.origin, self.dimensions = each.origin, each.responsibility.ndim
         self.moment = each.origin.get("run", ""), each.origin.get("step", 0)
-        label = each.label or f"class {each.target}"
+        label = each.target_name
         if label not in self.hotspots:
             self.hotspots[label] = WorstClassHotspot(1)
         self.hotspots[label].update([replace(each, target=0)])
-        tiles = tiles_of(each, Colours([each]), TILE_SIDE)
-        pictures = [tiles.outlined(), tiles.responsibility(), *tiles.seen()]
+        panels = panels_of(each, Colours([each]), PANEL_SIDE)
+        pictures = [panels.outlined(), panels.responsibility(), *panels.seen()]
         self.images.append(
             {
                 "name": each.name or fallback_name,

@@ -3,7 +3,7 @@
 A summary is any callable from a `Game` to an array with one value for each feature.
 """
 
-from .game import Game, Summary
+from .game import Game, OfVerdicts, Summary
 from .linear import LinearModel, Shapley
 from .marginal import IncludeOne, MeanWhenIncluded, RemoveOne
 from .spectrum import Spectrum
@@ -14,6 +14,7 @@ __all__ = [
     "IncludeOne",
     "LinearModel",
     "MeanWhenIncluded",
+    "OfVerdicts",
     "RemoveOne",
     "Shapley",
     "SmallestChanging",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -70,6 +70,14 @@ class Sampled:
     def __post_init__(self) -> None:
         if not isinstance(self.samples, int) or self.samples < 2:
             raise ValueError(f"samples must be a whole number of at least 2, not {self.samples!r}.")
+
+
+@runtime_checkable
+class OfVerdicts(Protocol):
+    """A summary that needs a behavior which says whether the label is kept."""
+
+    def keeps(self, values: np.ndarray) -> np.ndarray:
+        """Which of the game's values count as keeping it."""
 
 
 Summary: TypeAlias = Callable[[Game], Any]

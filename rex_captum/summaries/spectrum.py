@@ -1,7 +1,6 @@
 """Spectrum-based fault localisation: a feature is suspect if the label goes when it does."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +14,6 @@ class Spectrum(Sampled):
     """DeepCover's ranking. A masked feature counts as executed, and a lost label as a failure."""
 
     measure: str = "ochiai"
-    needs_verdict: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -25,9 +23,14 @@ class Spectrum(Sampled):
     def __call__(self, game: Game) -> np.ndarray:
         # The measures tell most where about half the masks fail, so a pilot finds that share.
         shares = np.linspace(0.02, 0.98, max(self.samples // 10, 1))
-        balanced = np.clip(_failed(game(game.random_blocks(shares))).mean(), 0.05, 0.95)
+        balanced = np.clip((~self.keeps(game(game.random_blocks(shares)))).mean(), 0.05, 0.95)
         masks = game.random_blocks(np.full(self.samples - len(shares), balanced))
-        return suspicion(self.measure, ~masks, _failed(game(masks)))
+        return suspicion(self.measure, ~masks, ~self.keeps(game(masks)))
+
+    def keeps(self, values: np.ndarray) -> np.ndarray:
+        """Where no mask keeps the label, or all do, the better half counts."""
+        kept = values > 0
+        return kept if 0 < kept.sum() < len(kept) else values >= np.median(values)
 
 
 def suspicion(measure: str, masked: np.ndarray, failed: np.ndarray) -> np.ndarray:
@@ -43,9 +46,3 @@ def suspicion(measure: str, masked: np.ndarray, failed: np.ndarray) -> np.ndarra
         else:
             values = fails / (all_fails + passes + 10000 * (all_fails - fails) * passes / fails)
     return np.nan_to_num(values)
-
-
-def _failed(values: np.ndarray) -> np.ndarray:
-    """Where no mask keeps the label, or all do, the worse half counts as failed."""
-    failed = values <= 0
-    return failed if 0 < failed.sum() < len(failed) else values < np.median(values)

@@ -1,8 +1,6 @@
 """Summaries that choose a subset, marked 1. The search is greedy, so it is only locally minimal."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -10,24 +8,25 @@ from .game import Game, Sampled
 from .marginal import MeanWhenIncluded
 
 
-@dataclass(frozen=True)
-class SmallestKeeping(Sampled):
+class _Smallest(Sampled):
+    def keeps(self, values: np.ndarray) -> np.ndarray:
+        return values > 0
+
+
+class SmallestKeeping(_Smallest):
     """A small subset that keeps the prediction alone. It is empty if none is found."""
 
-    needs_verdict: ClassVar[bool] = True
-
     def __call__(self, game: Game) -> np.ndarray:
-        return smallest(lambda subsets: game(subsets) > 0, MeanWhenIncluded(self.samples)(game))
+        importance = MeanWhenIncluded(self.samples)(game)
+        return smallest(lambda subsets: self.keeps(game(subsets)), importance)
 
 
-@dataclass(frozen=True)
-class SmallestChanging(Sampled):
+class SmallestChanging(_Smallest):
     """A small subset whose removal changes the prediction. It is empty if none is found."""
 
-    needs_verdict: ClassVar[bool] = True
-
     def __call__(self, game: Game) -> np.ndarray:
-        return smallest(lambda subsets: game(~subsets) <= 0, MeanWhenIncluded(self.samples)(game))
+        importance = MeanWhenIncluded(self.samples)(game)
+        return smallest(lambda subsets: ~self.keeps(game(~subsets)), importance)
 
 
 def smallest(works: Callable[[np.ndarray], np.ndarray], importance: np.ndarray) -> np.ndarray:

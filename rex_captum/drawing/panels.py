@@ -1,0 +1,160 @@
+"""Small RGB pictures of one set: its outlines, its map, and what the model saw."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from matplotlib import colormaps
+
+from .shown import Shown
+
+# Paul Tol's and Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = (
+    "#E69F00", "#56B4E9", "#009E73", "#F0E442", "#CC79A7",
+    "#0072B2", "#D55E00", "#44AA99", "#882255", "#999933",
+)  # fmt: skip
+Channels = float | Sequence[float]
+
+
+class Colours:
+    """Maps model inputs to RGB: exactly, given mean and std, or else by a stretch over all sets."""
+
+    def __init__(
+        self,
+        sets: Sequence[Shown],
+        mean: Channels | None = None,
+        std: Channels | None = None,
+    ) -> None:
+        if mean is None and std is None:
+            mean, std = sets[0].mean, sets[0].std
+        if mean is None and std is None:
+            shown = [values for each in sets for values in (each.image, each.fill) if len(values)]
+            low = min(float(values.min()) for values in shown)
+            high = max(float(values.max()) for values in shown)
+            if 0 <= low < high <= 1 and high > 0.5:  # already in the usual range
+                low, high = 0, 1
+            std = 1 / (high - low or 1)
+            mean = -low * std
+        self.mean, self.std = checked_colours(mean, std, len(sets[0].image))
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """(channels, *spatial) to (*spatial, 3) bytes."""
+        pixels = np.moveaxis(image, 0, -1) * np.array(self.std, "f4") + np.array(self.mean, "f4")
+        if pixels.shape[-1] != 3:
+            pixels = pixels.mean(-1, keepdims=True).repeat(3, -1)
+        return (pixels.clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def checked_colours(
+    mean: Channels | None, std: Channels | None, channels: int | None = None
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if mean is None or std is None:
+        raise ValueError("Give both mean and std, or neither.")
+    means, stds = (tuple(np.asarray(values, float).ravel().tolist()) for values in (mean, std))
+    if channels is not None and not {len(means), len(stds)} <= {1, channels}:
+        raise ValueError(
+            f"mean has {len(means)} values and std {len(stds)}, but the images have {channels} "
+            "channels. Give one value, or one for each channel."
+        )
+    return means, stds
+
+
+def colour_of(index: int) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(PALETTE[index % len(PALETTE)][1:]))
+
+
+def heat_picture(values: np.ndarray) -> np.ndarray:
+    """0 to 1 as RGB, on a square-root scale: one cell can hold far more than its neighbours."""
+    return colormaps["viridis"](np.sqrt(values), bytes=True)[..., :3]
+
+
+class Panels:
+    """Draws the pictures of an image's set, each with `side` pixels along its longer edge."""
+
+    def __init__(self, explanations: Shown, colours: Colours, side: int) -> None:
+        self.set, self.colours, self.side = explanations, colours, side
+
+    def outlined(self) -> np.ndarray:
+        """Outlines only: a filled overlay would hide the evidence."""
+        picture = self.picture(self.set.image.numpy())
+        masks = [(self.flat(mask.astype("f4")) > 0).view("u1") for mask in self.set.masks.numpy()]
+        square, width = np.ones((3, 3), np.uint8), 1 + self.side // 128
+        for mask in masks:  # a dark edge shows the colour on any ground
+            picture[cv2.dilate(mask, square) > mask] //= 4
+        for index, mask in enumerate(masks):
+            inside = cv2.erode(mask, square, iterations=width, borderValue=(0,))
+            picture[mask > inside] = colour_of(index)
+        return picture
+
+    def responsibility(self) -> np.ndarray:
+        return heat_picture(self.flat(self.set.responsibility.numpy()))
+
+    def seen(self) -> list[np.ndarray]:
+        """What the model saw under each mask, framed in the mask's colour."""
+        pictures = list(map(self.picture, self.set.masked_images().numpy(), self.set.masks.numpy()))
+        for index, picture in enumerate(pictures):
+            height, width = picture.shape[:2]
+            cv2.rectangle(picture, (0, 0), (width - 1, height - 1), colour_of(index), 2)
+        return pictures
+
+    def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """A model input as RGB. `mask` says where to look, if not all of it can be shown."""
+        return _fit(self.colours(image), self.side)
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        """One value a position, laid out like `picture`."""
+        return _fit(values, self.side)
+
+
+class SignalPanels(Panels):
+    """A line for each channel, on a wide panel."""
+
+    def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        height, width = self.side // 2, 3 * self.side
+        picture = np.full((height, width, 3), 245, np.uint8)
+        low, high = min(self.set.image.min().item(), 0), max(self.set.image.max().item(), 0)
+        across = (np.arange(image.shape[1]) + 0.5) * width / image.shape[1]
+        for channel in image:
+            down = np.interp(channel, (low, high), (height - 6, 5))
+            points = np.stack([across, down], 1).round().astype(np.int32)
+            cv2.polylines(picture, [points], False, (50, 50, 50), 1, cv2.LINE_AA)
+        return picture
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        return _resize(values[None], 3 * self.side, 1).repeat(self.side // 2, 0)
+
+
+class VolumePanels(Panels):
+    """Three views side by side: slices through a mask, or else the maximum along each axis."""
+
+    def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        volume = self.colours(image)
+        if mask is None:
+            return self.flat(volume)
+        inside = np.argwhere(mask)
+        centre = inside[np.square(inside - inside.mean(0)).sum(1).argmin()]
+        return self._side_by_side([volume.take(at, axis) for axis, at in enumerate(centre)])
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        return self._side_by_side([values.max(axis) for axis in range(3)])
+
+    def _side_by_side(self, views: list[np.ndarray]) -> np.ndarray:
+        squares = [_resize(view, self.side, self.side) for view in views]
+        gap = np.full_like(squares[0][:, :4], 255 if squares[0].ndim == 3 else 0)
+        return np.hstack([squares[0], gap, squares[1], gap, squares[2]])
+
+
+def panels_of(explanations: Shown, colours: Colours, side: int) -> Panels:
+    kind = (SignalPanels, Panels, VolumePanels)[explanations.responsibility.ndim - 1]
+    return kind(explanations, colours, side)
+
+
+def _fit(picture: np.ndarray, side: int) -> np.ndarray:
+    height, width = picture.shape[:2]
+    scale = side / max(height, width)
+    return _resize(picture, max(round(width * scale), 1), max(round(height * scale), 1))
+
+
+def _resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
+    how = cv2.INTER_AREA if width < picture.shape[1] else cv2.INTER_NEAREST_EXACT
+    return cv2.resize(picture, (width, height), interpolation=how)

@@ -1,0 +1,77 @@
+"""Makes masked images on the inputs' device."""
+
+import random
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .tensors import checked_baselines
+
+Removal: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+class Fill:
+    """A removal that does not depend on the mask, so that it is worked out once for an image."""
+
+    def fill(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """What stands in for removed pixels. It must broadcast to `images`."""
+        raise NotImplementedError
+
+    def __call__(self, images: Tensor, keep: Tensor) -> Tensor:
+        fill = self.fill(images, torch.Generator().manual_seed(0))
+        return torch.where(keep, images, fill.to(images))
+
+
+class Masker:
+    """Applies a removal so that one image and mask always give the same picture."""
+
+    def __init__(self, images: Tensor, removal: Removal, seed: int) -> None:
+        self.images, self.removal, self.seed = images, removal, seed
+        self.fill: Tensor | None = None
+        if isinstance(removal, Fill):
+            fill = removal.fill(images, torch.Generator().manual_seed(seed))
+            self.fill = checked_baselines(fill, images)
+        else:
+            nothing = torch.zeros_like(images[:1, :1], dtype=torch.bool)
+            first, second = (self._remove(images[:1].clone(), nothing) for _ in range(2))
+            self._is_random = not torch.equal(first, second)
+
+    def __call__(self, rows: Tensor, keep: Tensor) -> Tensor:
+        """Images `rows` under `keep`, which is (batch, 1, *spatial) in the images' type."""
+        batch = _take(self.images, rows)
+        if self.fill is not None:
+            fill = self.fill if len(self.fill) == 1 else _take(self.fill, rows)
+            return torch.lerp(fill, batch, keep, out=batch)  # exact at 0 and 1, and beats where
+        if not self._is_random:
+            return self._remove(batch, keep.bool())
+        pairs = zip(batch.split(1), keep.bool().split(1), strict=True)
+        return torch.cat([self._remove_with_same_draw(*pair) for pair in pairs])
+
+    def _remove(self, batch: Tensor, keep: Tensor) -> Tensor:
+        removed = self.removal(batch.clone(), keep)
+        if not isinstance(removed, Tensor) or removed.shape != batch.shape:
+            raise ValueError(
+                f"The removal returns {getattr(removed, 'shape', type(removed).__name__)}. It "
+                f"must return a tensor shaped like the images it is given, {tuple(batch.shape)}."
+            )
+        return torch.where(keep, batch, removed.to(batch.dtype))
+
+    def _remove_with_same_draw(self, image: Tensor, keep: Tensor) -> Tensor:
+        # These are the generators that `random_state_kept` puts back.
+        random.seed(self.seed)
+        np.random.seed(self.seed % 2**32)
+        torch.default_generator.manual_seed(self.seed)
+        if image.device.type != "cpu":
+            state = torch.Generator(image.device).manual_seed(self.seed).get_state()
+            torch.get_device_module(image.device).set_rng_state(state, image.device)
+        return self._remove(image, keep)
+
+
+def _take(images: Tensor, rows: Tensor) -> Tensor:
+    """A copy of some rows, channels-last if the source is."""
+    if not images.is_contiguous() and images.movedim(1, -1).is_contiguous():
+        return images.movedim(1, -1).index_select(0, rows).movedim(-1, 1)
+    return images.index_select(0, rows)

@@ -1,0 +1,103 @@
+"""Turns whatever a classifier returns into logits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..config import REXConfig
+
+# Stands for log(0) and for classes switched off with -inf, so that differences stay finite.
+LOWEST_LOGIT = -1e30
+SMALLEST_PROBABILITY = 1e-30
+
+
+def scores_of(output: Any, batch: int) -> Tensor:
+    """The model's scores, as (batch, outputs)."""
+    if isinstance(output, Mapping):
+        if "logits" not in output:
+            raise ValueError(
+                f"The model returns a dict with keys {list(output)} and no 'logits', as a "
+                "segmentation model or a bare backbone does. Wrap it in a function that returns "
+                "one score for each class."
+            )
+        output = output["logits"]
+    elif isinstance(output, tuple | list) and output:
+        output = getattr(output, "logits", output[0])
+    else:
+        output = getattr(output, "logits", output)
+    if isinstance(output, np.ndarray):
+        output = torch.tensor(output)
+    if not isinstance(output, Tensor) or not output.is_floating_point():
+        kind = getattr(output, "dtype", type(output).__name__)
+        raise TypeError(f"The model returns {kind}. It must return float logits or probabilities.")
+    shape = tuple(output.shape)
+    if batch == 1 and output.ndim < 2:  # a model that ends in squeeze()
+        return output.reshape(1, -1)
+    if shape[:1] != (batch,):
+        raise ValueError(
+            f"The model returns shape {shape} for {batch} images. It must return one row for "
+            "each: check that the inputs have their batch and channel dimensions."
+        )
+    if any(size > 1 for size in shape[2:]):
+        raise ValueError(
+            f"The model returns shape {shape}, like a segmentation model, but REX explains "
+            "classifiers. Wrap it in a function that returns (N, classes), for example the "
+            "mean over a region."
+        )
+    return output.reshape(batch, -1)
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a model's scores mean."""
+
+    outputs: int
+    probabilities: bool
+
+    @classmethod
+    def of(cls, scores: Tensor, config: REXConfig, multilabel: bool) -> "Head":
+        """Decide from the scores of the whole and blank images."""
+        outputs, in_range = scores.shape[1], bool(((scores >= 0) & (scores <= 1)).all())
+        if config.output == "probabilities" and not in_range:
+            raise ValueError(
+                "output='probabilities' is set, but the model returns values outside 0 to 1. "
+                "Use REXConfig(output='logits')."
+            )
+        if config.output != "auto" or not in_range:
+            return cls(outputs, config.output == "probabilities")
+        if outputs == 1:
+            raise ValueError(
+                "The model's single output lies between 0 and 1, so it could be a logit or a "
+                "probability. Say which: REXConfig(output='logits') or "
+                "REXConfig(output='probabilities')."
+            )
+        sum_to_one = bool(((scores.float().sum(1) - 1).abs() < 0.01).all())  # as bfloat16 does
+        return cls(outputs, sum_to_one or multilabel)
+
+    def logits(self, scores: Tensor) -> Tensor:
+        """Logits in single precision or better."""
+        scores = _widened(scores)
+        if self.probabilities:
+            return scores.clamp(min=SMALLEST_PROBABILITY).log()
+        return scores.clamp(min=LOWEST_LOGIT)
+
+    def off_and_on(self, score: Tensor) -> Tensor:
+        """One column of scores as the logits of two classes."""
+        score = _widened(score)
+        off = 1 - score if self.probabilities else torch.zeros_like(score)
+        return self.logits(torch.cat([off, score], 1))
+
+
+def _widened(scores: Tensor) -> Tensor:
+    return scores.to(torch.promote_types(scores.dtype, torch.float32))
+
+
+def lead_and_odds(logits: Tensor, targets: Tensor) -> Tensor:
+    """The two numbers of a `Reading` for each row: (batch, 2)."""
+    own = logits.gather(1, targets[:, None])
+    others = logits.scatter(1, targets[:, None], -torch.inf)
+    return own - torch.stack([others.amax(1), others.logsumexp(1)], 1)

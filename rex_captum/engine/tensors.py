@@ -1,0 +1,66 @@
+"""Checks and moves the tensors that users give."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":  # from pageable memory, the copy would wait for the GPU
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def has_spatial_axes(value: Any) -> bool:
+    """Whether this is a batch of signals, images or volumes."""
+    return isinstance(value, Tensor) and 3 <= value.ndim <= 5
+
+
+def checked_baselines(baselines: Any, images: Tensor) -> Tensor:
+    """A tensor like `images`, in which any dimension may be 1."""
+    baselines = only(baselines, "baselines")
+    if not (baselines is None or isinstance(baselines, Real | Tensor)):
+        raise TypeError(
+            f"baselines must be None, a number or a tensor, not {type(baselines).__name__}."
+        )
+    fill = torch.as_tensor(0 if baselines is None else baselines, dtype=images.dtype)
+    fill = broadcastable(fill.detach().to(images.device), images, "baselines")
+    return finite(fill, "baselines", "Use finite values, such as 0.")
+
+
+def is_per_example(extra: Any) -> bool:
+    return isinstance(extra, Tensor) and extra.ndim > 0
+
+
+def only(value: Any, name: str) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    if len(value) != 1:
+        raise ValueError(
+            f"{name} is a tuple of {len(value)}, but REX explains one image tensor. "
+            "Pass the model's other inputs as additional_forward_args."
+        )
+    return value[0]
+
+
+def broadcastable(tensor: Tensor, images: Tensor, name: str) -> Tensor:
+    shape = (1,) * (images.ndim - tensor.ndim) + tuple(tensor.shape)
+    if len(shape) > images.ndim or any(
+        size not in (1, full) for size, full in zip(shape, images.shape, strict=True)
+    ):
+        raise ValueError(
+            f"{name} has shape {tuple(tensor.shape)}, which does not broadcast to the inputs' "
+            f"{tuple(images.shape)}. Each dimension must match or be 1."
+        )
+    return tensor.reshape(shape)
+
+
+def finite(tensor: Tensor, name: str, fix: str) -> Tensor:
+    # The extremes show any NaN or infinity, and need no copy of a large batch.
+    if not torch.stack(tensor.aminmax()).isfinite().all():
+        raise ValueError(f"Found NaN or infinite values in {name}. {fix}")
+    return tensor

@@ -1,0 +1,1 @@
+"""Reads users' models, weights, images and text files."""

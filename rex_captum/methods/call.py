@@ -1,0 +1,108 @@
+"""One call of a method: its checked arguments, its oracle and its searches."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from tqdm.auto import tqdm
+
+from ..behavior import Behavior, measure
+from ..config import REXConfig
+from ..engine.heap import keep_activations_on_heap
+from ..engine.isolation import IsolatedModel
+from ..engine.masking import Masker, Removal
+from ..engine.oracle import Oracle
+from ..engine.runner import Runner, default_batch_size
+from ..engine.superpixels import SuperpixelMaker, for_search
+from ..engine.tensors import checked_baselines
+from ..removal import Constant
+from ..search.grid import Region
+from ..search.judge import Ledger
+from ..search.rounds import Search
+from ..search.rule import Reading
+from ..search.scheduler import schedule
+from . import arguments
+
+T = TypeVar("T")
+# Enough images under way to fill a small batch, and few enough to bound the host's memory.
+LEAST_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class Call:
+    """Captum's arguments, as the user gave them."""
+
+    inputs: Any
+    baselines: Any = None
+    target: Any = None
+    additional_forward_args: Any = None
+    feature_mask: Any = None
+    perturbations_per_eval: int | None = None
+    show_progress: bool = False
+
+
+@contextmanager
+def open_oracle(
+    forward: Callable[..., Any],
+    config: REXConfig,
+    call: Call,
+    removal: Removal | None = None,
+    make_superpixels: SuperpixelMaker = for_search,
+    verdict: Behavior | None = None,
+) -> Iterator[Oracle]:
+    """An oracle that has read every image whole and blank. The model is isolated meanwhile."""
+    images = arguments.checked_inputs(call.inputs)
+    targets = arguments.checked_targets(call.target, len(images))
+    extras = arguments.checked_extras(call.additional_forward_args, len(images))
+    segments = arguments.checked_segments(call.feature_mask, images)
+    if removal is None:
+        removal = Constant(checked_baselines(call.baselines, images))
+    elif call.baselines is not None:
+        raise ValueError("baselines and removal both say what replaces a pixel. Give only one.")
+    batch_size = config.batch_size or default_batch_size(images.shape[2:], images.device)
+    if (per_eval := call.perturbations_per_eval) is not None:
+        if not isinstance(per_eval, int) or per_eval < 1:
+            raise ValueError(
+                "perturbations_per_eval must be None or a whole number of at least 1, "
+                f"not {per_eval!r}."
+            )
+        batch_size = min(batch_size, per_eval * len(images))
+    superpixels = make_superpixels(images, segments, config.superpixel)
+    if images.is_cpu:
+        keep_activations_on_heap()
+    with IsolatedModel(forward, images.device) as model:
+        runner = Runner(model, extras, type(targets[0]).scores, batch_size)
+        masker = Masker(images, removal, config.seed)
+        lead = None if verdict is None else partial(measure, verdict)
+        yield Oracle(runner, masker, superpixels, targets, config, lead)
+
+
+def search_all(
+    oracle: Oracle, start: Callable[[int, Ledger], Search[T]], show_progress: bool, spent: int = 0
+) -> Iterator[tuple[int, Ledger, T]]:
+    """Run `start(image, ledger)` for every image, and yield results as they finish."""
+    passes, superpixels = 0, oracle.superpixels
+
+    def searches() -> Iterator[tuple[Ledger, Search[T]]]:
+        for image, (whole, blank) in enumerate(oracle.ends):
+            ledger = Ledger(superpixels.grid, superpixels.live(image), whole, blank, spent)
+            yield ledger, start(image, ledger)
+
+    def read(questions: list[tuple[int, Region]]) -> list[Reading]:
+        nonlocal passes
+        # Images finish together, near the end, so the passes show that work goes on.
+        passes += len(questions)
+        bar.set_postfix_str(f"{passes:,} passes", refresh=False)
+        bar.update(0)
+        return oracle.read(questions)
+
+    with progress(len(oracle.ends), show_progress) as bar:
+        for result in schedule(searches(), read, max(oracle.runner.batch_size, LEAST_WIDTH)):
+            bar.update()
+            yield result
+
+
+def progress(total: int, show: bool) -> tqdm:
+    return tqdm(desc="REX", total=total, leave=False, miniters=0, disable=not show)

@@ -1,0 +1,195 @@
+"""REX as a Captum attribution method."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..behavior import Behavior, require_verdict
+from ..config import REXConfig
+from ..engine.oracle import Oracle
+from ..removal import Removal
+from ..results import ExplanationSet, Verification
+from ..search import algorithm
+from ..search.judge import Ledger
+from ..search.rounds import Search
+from ..search.rule import Terms, terms_of
+from ..search.scripted import Scripted, UserSearch
+from ..search.strategy import Floodlights, Strategy
+from ..targets import Target
+from .base import Method
+from .call import Call, open_oracle, search_all
+from .given_maps import given_maps
+from .provenance import provenance
+from .verification import completed_by_sets, verify_masks
+
+
+class Predictions(NamedTuple):
+    """What the model says of whole images.
+
+    Attributes:
+        targets: What `explain` would explain for each.
+        scores: The model's scores, (N, outputs), on the CPU.
+        classes: How many names the model's answers need.
+    """
+
+    targets: list[Target]
+    scores: Tensor
+    classes: int
+
+
+class REX(Method):
+    """Ranks pixels by causal responsibility, and finds regions that each keep the label alone.
+
+    Args:
+        forward_func: Any callable from a batch of images to logits or probabilities: alone,
+            first in a tuple, or as a Hugging Face output. It runs in eval mode.
+        config: The settings. The defaults suit most classifiers.
+        removal: How to remove pixels, in place of `baselines`. See `rex_captum.removal`.
+        behavior: What must stay positive, in place of the target's lead over the other classes.
+        search: A search in place of the floodlights. See docs/parts.md.
+    """
+
+    def __init__(
+        self,
+        forward_func: Callable[..., Any],
+        config: REXConfig | None = None,
+        *,
+        removal: Removal | str | None = None,
+        behavior: Behavior | None = None,
+        search: UserSearch | None = None,
+    ) -> None:
+        super().__init__(forward_func, config, removal)
+        if behavior is not None:
+            require_verdict(behavior, "REX")
+        self.behavior = behavior
+        self.search = search
+
+    @classmethod
+    def get_name(cls) -> str:
+        return "REX"
+
+    def explain(
+        self,
+        inputs: Tensor | tuple[Tensor],
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Tensor | tuple[Tensor] | None = None,
+        perturbations_per_eval: int | None = None,
+        show_progress: bool = False,
+        *,
+        ranking: Any = None,
+    ) -> list[ExplanationSet]:
+        """A set of explanations for each image. The other arguments are those of `attribute`.
+
+        Args:
+            ranking: Replaces the ranking phase: a preset's name, a map shaped like `inputs` with
+                or without channels, or a function from (images, targets) to such a map.
+        """
+        call = Call(
+            inputs,
+            baselines,
+            target,
+            additional_forward_args,
+            feature_mask,
+            perturbations_per_eval,
+            show_progress,
+        )
+        with self._open(call) as oracle:
+            superpixels, config = oracle.superpixels, self.config
+            maps, spent = given_maps(ranking, oracle, call, config)
+            strategy: Strategy = Scripted(self.search) if self.search else Floodlights(config)
+
+            def start(image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
+                given = None if maps is None else superpixels.to_cells(maps[image].numpy(), image)
+                terms, areas = self._terms(oracle, image), superpixels.areas(image)
+                return algorithm.explain(ledger, terms, areas, given, config, strategy)
+
+            # Copied once, since a copy for each image would wait for the device each time.
+            images = _on_host(oracle.images)
+            fill = None if oracle.masker.fill is None else _on_host(oracle.masker.fill)
+            fill = None if fill is None else fill.expand(len(images), *fill.shape[1:])
+            sets = {}
+            for image, ledger, outcome in search_all(oracle, start, show_progress, spent):
+                masks = superpixels.to_pixels(superpixels.grid.to_array(outcome.regions), image)
+                landscape = superpixels.to_pixels(outcome.landscape.astype("f4").ravel(), image)
+                confidences = [ledger.readings[region].probability for region in outcome.regions]
+                sets[image] = ExplanationSet(
+                    masks=masks,
+                    confidences=torch.tensor(confidences, dtype=torch.float32),
+                    responsibility=landscape if maps is None else maps[image],
+                    target=oracle.reader.targets[image].index,
+                    goal=oracle.reader.targets[image],
+                    confidence=ledger.whole.probability,
+                    status=outcome.status,
+                    passes=ledger.passes,
+                    config=config,
+                    image=images[image],
+                    fill=_seen(oracle, image, masks) if fill is None else fill[image, None],
+                    origin=provenance(self.removal, ranking),
+                )
+        return [sets[image] for image in range(len(sets))]
+
+    def verify(
+        self,
+        inputs: Tensor | tuple[Tensor],
+        masks: Any,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        perturbations_per_eval: int | None = None,
+    ) -> list[Verification]:
+        """Tests masks by the rule and the removal of `explain`, whose arguments these are.
+
+        Args:
+            masks: For each image, one bool mask of the pixels to keep, a stack of them, or an
+                `ExplanationSet`. A set brings its target and its fill, unless you give others.
+        """
+        call = Call(
+            inputs, baselines, target, additional_forward_args, None, perturbations_per_eval
+        )
+        call, masks = completed_by_sets(call, masks, self.removal)
+        with self._open(call) as oracle:
+            return verify_masks(oracle, masks, partial(self._terms, oracle))
+
+    def predict(
+        self, inputs: Tensor | tuple[Tensor], additional_forward_args: Any = None
+    ) -> Predictions:
+        """The model's answers as REX reads them. It refuses the models that `explain` refuses."""
+        with self._open(Call(inputs, additional_forward_args=additional_forward_args)) as oracle:
+            scores = _on_host(oracle.whole_scores)
+        classes = scores.shape[1] if self.config.multilabel else oracle.reader.classes
+        return Predictions(list(oracle.reader.targets), scores, classes)
+
+    def _terms(self, oracle: Oracle, image: int) -> Terms:
+        return terms_of(*oracle.ends[image], oracle.reader.classes, self.config)
+
+    def _open(self, call: Call) -> AbstractContextManager[Oracle]:
+        return open_oracle(
+            self.forward_func, self.config, call, self.removal, verdict=self.behavior
+        )
+
+    def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
+        def start(image: int, ledger: Ledger) -> Search[np.ndarray]:
+            return algorithm.attribute(ledger, self._terms(oracle, image), self.config)
+
+        for image, _, landscape in search_all(oracle, start, show_progress):
+            yield image, landscape
+
+
+def _seen(oracle: Oracle, image: int, masks: Tensor) -> Tensor:
+    """What the model saw, where the removal depends on the mask."""
+    if not len(masks):
+        return _on_host(oracle.images[:0])
+    rows = torch.full((len(masks),), image, device=oracle.images.device)
+    return _on_host(oracle.masker(rows, masks[:, None].to(oracle.images)))
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    """A copy in a precision that NumPy has."""
+    return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True)

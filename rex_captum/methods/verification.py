@@ -1,0 +1,52 @@
+"""Tests given masks, for `REX.verify`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+
+from ..engine.oracle import Oracle
+from ..removal import Removal
+from ..results import ExplanationSet, Status, Verification
+from ..search.rule import Terms
+from .arguments import checked_masks
+from .call import Call
+
+
+def completed_by_sets(call: Call, masks: Any, removal: Removal | None) -> tuple[Call, Any]:
+    """Where the masks are sets: the call with their targets and fills, and their masks."""
+    sets = [masks] if isinstance(masks, ExplanationSet) else masks
+    if not (len(sets) and all(isinstance(each, ExplanationSet) for each in sets)):
+        return call, masks
+    if call.target is None:
+        call = replace(call, target=[each.goal for each in sets])
+    if call.baselines is None and removal is None:
+        if made_with := {each.origin.get("removal") for each in sets} - {None, "baselines"}:
+            raise ValueError(
+                f"The sets were made with the removal {made_with.pop()}. Give it to REX again."
+            )
+        fills = torch.broadcast_tensors(*[each.fill for each in sets])
+        call = replace(call, baselines=torch.cat(fills))
+    return call, [each.masks for each in sets]
+
+
+def verify_masks(oracle: Oracle, masks: Any, terms: Callable[[int], Terms]) -> list[Verification]:
+    stacks = checked_masks(masks, oracle.images)
+    asked = [(image, mask) for image, stack in enumerate(stacks) for mask in stack]
+    contrasted = [(image, ~mask) for image, mask in asked if terms(image).rule.contrastive]
+    readings, rests = iter(oracle.read_masks(asked)), iter(oracle.read_masks(contrasted))
+    results = []
+    for image, stack in enumerate(stacks):
+        (status, rule, _), kept = terms(image), list(islice(readings, len(stack)))
+        passed = [rule.full_slack(each, next(rests, None)) >= 0 for each in kept]
+        results.append(
+            Verification(
+                # Where keeping nothing passes too, passing says nothing of a mask.
+                torch.tensor(passed, dtype=torch.bool) & (status is not Status.BLANK_SUFFICES),
+                torch.tensor([each.probability for each in kept], dtype=torch.float32),
+                torch.tensor([each.lead for each in kept], dtype=torch.float32),
+            )
+        )
+    return results

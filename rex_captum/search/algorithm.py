@@ -1,0 +1,71 @@
+"""Algorithm 1 for one image: rank, floodlight, drain, extract."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ..config import REXConfig
+from .drain import Find, minimise
+from .extract import extract
+from .grid import Region
+from .judge import Judge, Ledger, OutOfPasses
+from .responsibility import saliency_landscape
+from .rounds import Search, together
+from .rule import Rule, Terms
+from .status import Status
+from .strategy import Strategy
+
+ITERATIONS_TO_EXPLAIN = 1
+ITERATIONS_TO_ATTRIBUTE = 12
+
+
+class Outcome(NamedTuple):
+    regions: list[Region]
+    landscape: np.ndarray
+    status: Status
+
+
+def attribute(ledger: Ledger, terms: Terms, config: REXConfig) -> Search[np.ndarray]:
+    """The saliency landscape alone."""
+    return _rank(ledger, terms.for_ranking, config, ITERATIONS_TO_ATTRIBUTE, share=1)
+
+
+def explain(
+    ledger: Ledger,
+    terms: Terms,
+    areas: np.ndarray,
+    landscape: np.ndarray | None,
+    config: REXConfig,
+    strategy: Strategy,
+) -> Search[Outcome]:
+    """Different explanations, smallest first. `areas` counts the pixels of each cell."""
+    if landscape is None:  # a map is no use without passes left to search it
+        landscape = yield from _rank(ledger, terms.for_ranking, config, ITERATIONS_TO_EXPLAIN, 0.5)
+    status = terms.status
+    if status not in (Status.EXPLAINED, Status.EXPLAINED_DESPITE_BLANK):
+        return Outcome([], landscape, status)
+
+    judge = Judge(ledger, terms.rule, config.max_passes or math.inf)
+    finds: list[Find] = []
+    with suppress(OutOfPasses):
+        yield from strategy.search(judge, landscape, finds)
+        if config.minimal:
+            yield from together(minimise(judge, find) for find in finds)
+    regions = strategy.settle(judge, list(dict.fromkeys(f.region & judge.live for f in finds)))
+    if ledger.ran_out:
+        status = Status.OUT_OF_PASSES
+    elif not regions:
+        status = Status.NOT_FOUND
+    kept = extract(judge.grid.to_array(regions), areas, config.max_overlap)
+    return Outcome([regions[row] for row in kept[: config.max_explanations]], landscape, status)
+
+
+def _rank(
+    ledger: Ledger, rule: Rule, config: REXConfig, iterations: int, share: float
+) -> Search[np.ndarray]:
+    judge = Judge(ledger, rule, share * (config.max_passes or math.inf))
+    return saliency_landscape(
+        judge, config.iterations or iterations, config.split_shape, config.seed
+    )

@@ -1,0 +1,99 @@
+"""What a search sees of the model: verdicts on regions of one image.
+
+A search is a generator. It calls `yield from judge.ask(...)`, which pauses it until the scheduler
+has run the model on the questions of all searches.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .grid import Grid, Region
+from .rounds import Search
+from .rule import Reading, Rule
+
+
+class OutOfPasses(Exception):
+    """The question would take the image past its limit. A search keeps what it has verified."""
+
+
+class Ledger:
+    """One image's readings, open questions and count of passes.
+
+    Args:
+        live: The cells that govern any pixel.
+        spent: Passes that went into a map made elsewhere.
+    """
+
+    def __init__(
+        self, grid: Grid, live: Region, whole: Reading, blank: Reading, spent: int = 0
+    ) -> None:
+        self.grid, self.live, self.whole, self.blank = grid, live, whole, blank
+        self.readings: dict[Region, Reading] = {live: whole, 0: blank}
+        self.pending: dict[Region, None] = {}  # an ordered set
+        self.ran_out = False
+        self._spent = spent
+
+    @property
+    def passes(self) -> int:
+        return self._spent + len(self.readings) + len(self.pending)
+
+    def read(self, regions: Iterable[Region], limit: float) -> Search[list[Reading]]:
+        """The model's reading of the image with only each region kept."""
+        asked = [region & self.live for region in regions]
+        unread = [region for region in asked if region not in self.readings]
+        if unread:
+            new = dict.fromkeys([region for region in unread if region not in self.pending])
+            if self.passes + len(new) > limit:
+                self.ran_out = True
+                raise OutOfPasses
+            self.pending.update(new)
+            yield
+        return [self.readings[region] for region in asked]
+
+    def answer(self, readings: Iterable[Reading]) -> None:
+        """Take a reading for each pending region, in order."""
+        self.readings.update(zip(self.pending, readings, strict=False))
+        self.pending.clear()
+
+    def close(self) -> None:
+        """Drop what was asked by a search that then ran out of passes."""
+        self.pending.clear()
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Applies one rule, within one limit of passes. Each step of the algorithm has its own."""
+
+    ledger: Ledger
+    rule: Rule
+    limit: float = math.inf
+
+    @property
+    def grid(self) -> Grid:
+        return self.ledger.grid
+
+    @property
+    def live(self) -> Region:
+        return self.ledger.live
+
+    def read(self, *regions: Region) -> Search[list[Reading]]:
+        return self.ledger.read(regions, self.limit)
+
+    def ask(self, *regions: Region) -> Search[list[float]]:
+        """Each region's slack under the rule, in logits. It passes if that is 0 or more."""
+        readings = yield from self.read(*regions)
+        slacks = [self.rule.slack(reading) for reading in readings]
+        if not self.rule.contrastive:
+            return slacks
+        enough = [region for region, slack in zip(regions, slacks, strict=True) if slack >= 0]
+        yield from self.read(*[~region for region in enough])
+        return [self.known_slack(region) for region in regions]
+
+    def known_slack(self, region: Region) -> float:
+        """The slack by the readings at hand. What is unread does not pass."""
+        readings = self.ledger.readings
+        kept = readings.get(region & self.live)
+        if kept is None:
+            return -math.inf
+        return self.rule.full_slack(kept, readings.get(self.live & ~region))

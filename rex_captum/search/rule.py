@@ -1,0 +1,107 @@
+"""When a reading of the model counts as keeping the label."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..config import REXConfig
+from .status import Status
+
+# A lead this small can flip with the order of floating-point sums, so it does not count.
+TIE = 1e-4
+# The confidence floor by number of classes, and where the blank image gives the class.
+FLOOR_BY_CLASSES = {2: 0.8, 10: 0.6, 100: 0.0}
+FLOOR_ON_BLANK_CLASS = 0.9
+
+
+class Reading(NamedTuple):
+    """What the model says of the target on one masked image, in logits."""
+
+    lead: float  # over the best other class
+    odds: float  # over all other classes together
+
+    @property
+    def probability(self) -> float:
+        return 1 / (1 + math.exp(-self.odds)) if self.odds > -700 else 0.0
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The least lead and log-odds that pass."""
+
+    lead: float = -math.inf
+    odds: float = -math.inf
+    ceiling: float | None = None
+    contrastive: bool = False  # the rest of the image must also trail by `lead`
+
+    def worth(self, reading: Reading) -> float:
+        """What breaks ties in the ranking: the probability, or the odds as a share of `ceiling`."""
+        if self.ceiling is None:
+            return reading.probability
+        return math.exp(min(reading.odds - self.ceiling, 0))
+
+    def slack(self, reading: Reading) -> float:
+        return min(reading.lead - self.lead, reading.odds - self.odds)
+
+    def full_slack(self, kept: Reading, rest: Reading | None) -> float:
+        """The slack of a region, given the reading of all but it. An unread rest does not pass."""
+        slack = self.slack(kept)
+        if slack < 0 or not self.contrastive:
+            return slack
+        return -math.inf if rest is None else min(slack, -rest.lead - self.lead)
+
+
+class Terms(NamedTuple):
+    """What the whole and the blank image allow."""
+
+    status: Status
+    rule: Rule  # for explanations
+    for_ranking: Rule  # which the whole image always passes
+
+
+def terms_of(whole: Reading, blank: Reading, classes: int, config: REXConfig) -> Terms:
+    blank_gives_class = blank.lead >= 0
+    floor = config.confidence_floor
+    if floor is None:
+        floor = default_floor(classes, blank_gives_class)
+    rule = keeps_label(whole, blank, floor, config.margin)
+    if whole.lead < 0:
+        status = Status.NOT_PREDICTED
+    elif not blank_gives_class:
+        status = Status.EXPLAINED
+    elif whole.probability - blank.probability < 1e-6 or rule.slack(blank) >= 0:
+        status = Status.BLANK_SUFFICES
+    else:
+        status = Status.EXPLAINED_DESPITE_BLANK
+    has_label = status is not Status.BLANK_SUFFICES and rule.slack(whole) >= 0
+    for_ranking = rule if has_label else keeps_probability(whole, blank)
+    return Terms(status, replace(rule, contrastive=config.contrastive), for_ranking)
+
+
+def default_floor(classes: int, blank_gives_class: bool) -> float:
+    """How far confidence must rise from blank to whole: the fewer classes, the more luck."""
+    if blank_gives_class:
+        return FLOOR_ON_BLANK_CLASS
+    counts, floors = zip(*FLOOR_BY_CLASSES.items(), strict=True)
+    return float(np.interp(math.log(classes), np.log(counts), floors))
+
+
+def keeps_label(whole: Reading, blank: Reading, floor: float, margin: float) -> Rule:
+    """Top-1 by `margin`, with a probability of at least p_blank + floor * (p_whole - p_blank)."""
+    lead = max(margin, min(TIE, whole.lead / 2) or TIE)
+    if floor == 0:
+        return Rule(lead)
+    least = blank.probability + floor * (whole.probability - blank.probability)
+    least = min(max(least, 1e-15), 1 - 1e-15)
+    return Rule(lead, min(math.log(least / (1 - least)), whole.odds))
+
+
+def keeps_probability(whole: Reading, blank: Reading) -> Rule:
+    """For ranking where there is no label to keep: the target's odds must not halve.
+
+    A model that hardly reacts is held to half of what blanking the whole image does.
+    """
+    fall = min(math.log(2), abs(whole.odds - blank.odds) / 2)
+    return Rule(odds=whole.odds - fall, ceiling=whole.odds)

@@ -1,0 +1,170 @@
+"""The default search: floodlights that share what they learn.
+
+This is Algorithm 2 with its loops exchanged. All lights search at one radius before any expands,
+so small explanations claim their cells first, and the model's own answers steer the steps.
+"""
+
+import math
+
+import numpy as np
+
+from .drain import Find, drain, tighten
+from .extract import without_fragments
+from .floodlight import mean_under_light, radii, sides_of, wraps
+from .grid import Region
+from .judge import Judge
+from .rounds import Search, Team
+
+# For each radius, how many lights to place in each wave.
+WAVES = ((8, 6), (6, 4), (5,), (4,), (3,))
+# Steps from the nearest misses after the waves, and more while the image lacks a second find.
+STEPS = 3
+EXTRA_STEPS = 2
+# A light that fails by more logits than this is not worth a step.
+NEAR_MISS = 3.0
+# Beside the logits that nearby lights scored: the weights of the landscape and of free room.
+LANDSCAPE_WEIGHT = 0.4
+ROOM_WEIGHT = 1.5
+# In radii: how far a light's score reaches, and how far new lights keep from old and from new.
+REACH = 1.4
+FROM_TRIED = 0.8
+FROM_PLACED = 1.5
+# Floods run one after another, so they decide the number of rounds. One whose drain leaves the
+# slack clear, or untouched, has met sharp evidence and does not count.
+FLOODS = 2
+CLEAR_SLACK = 1.0
+
+
+class Sweep:
+    """The lights of one image. It adds disjoint, drained finds to `finds`."""
+
+    def __init__(self, judge: Judge, landscape: np.ndarray, finds: list[Find], most: int) -> None:
+        self.judge, self.grid = judge, judge.grid
+        self.landscape = landscape.ravel() / (landscape.mean() or 1) + 0.05
+        self.finds, self.most = finds, most
+        self.slacks: dict[float, dict[int, float]] = {}  # by radius, then by centre
+        self.team = Team()  # drains join as lights pass, and share their rounds
+
+    def run(self) -> Search[None]:
+        self.team.join(self.expand())
+        yield from self.team.run()
+        floods = 0
+        while floods < FLOODS and self.wants_more and (find := (yield from self.flood_the_rest())):
+            self.finds.append(find)
+            at_first = find.slack
+            yield from drain(self.judge, find)
+            floods += find.slack < CLEAR_SLACK and not math.isclose(
+                find.slack, at_first, rel_tol=0.02
+            )
+        if self.finds:  # the first that people read gets the most care
+            smallest = min(self.finds, key=lambda find: find.region.bit_count())
+            yield from tighten(self.judge, smallest, self.free | smallest.region)
+
+    @property
+    def wants_more(self) -> bool:
+        regions = (find.region for find in self.finds)
+        return len(self.finds) < self.most or len(without_fragments(self.grid, regions)) < self.most
+
+    @property
+    def free(self) -> Region:
+        return self.grid.whole ^ sum([find.region for find in self.finds])
+
+    def expand(self) -> Search[None]:
+        for radius, waves in zip(radii(self.grid), WAVES, strict=True):
+            self.slacks.setdefault(radius, {})
+            stepped: set[int] = set()
+            for lights in waves:
+                if self.wants_more:
+                    yield from self.shine(self.place(radius, lights), radius)
+            for step in range(STEPS + EXTRA_STEPS):
+                if self.wants_more and (step < STEPS or len(self.finds) < 2):
+                    yield from self.shine(self.step(radius, stepped), radius)
+
+    def place(self, radius: float, count: int) -> list[int]:
+        """The most promising free cells, apart from each other and from lights already tried."""
+        taken = 0
+        for centre in self.slacks[radius]:
+            taken |= self.grid.disc(centre, FROM_TRIED * radius)
+        centres = []
+        for centre in self.by_promise(radius):
+            if not taken >> centre & 1:
+                centres.append(centre)
+                if len(centres) == count:
+                    break
+                taken |= self.grid.disc(centre, FROM_PLACED * radius)
+        return centres
+
+    def by_promise(self, radius: float) -> list[int]:
+        """The free cells with room for a light, best first."""
+        free = self.grid.to_array([self.free])[0]
+        maps = np.zeros((4, self.grid.size))
+        maps[0], maps[1] = free, free * self.landscape
+        for slacks in filter(None, self.slacks.values()):
+            scores = [min(slack, 0) for slack in slacks.values()]
+            usual = sum(scores) / len(scores)
+            for centre, score in zip(slacks, scores, strict=True):
+                maps[2, centre] += score - usual
+                maps[3, centre] += 1
+        maps = maps.reshape(4, *self.grid.shape)
+        room, height = mean_under_light(maps[:2], radius) + 1e-9
+        score, lights = mean_under_light(maps[2:], radius * REACH)
+        # Far from any light, the score fades to the usual one.
+        fading = 0.1 / self.grid.disc(self.grid.middle, radius).bit_count()
+        promise = score / (lights + fading)
+        promise += LANDSCAPE_WEIGHT * np.log(height) + ROOM_WEIGHT * np.log(room)
+        order = np.argsort(-promise, kind="stable")
+        return order[(free & (room > 0.5))[order]].tolist()
+
+    def step(self, radius: float, stepped: set[int]) -> list[int]:
+        """The neighbours of the light that came nearest to passing."""
+        slacks, free = self.slacks[radius], self.free
+        misses = [
+            centre
+            for centre, slack in slacks.items()
+            if -NEAR_MISS < slack < 0 and free >> centre & 1 and centre not in stepped
+        ]
+        if not misses:
+            return []
+        stepped.add(best := max(misses, key=slacks.__getitem__))
+        nearby = self.grid.neighbours(best, round(radius / 3) or 1)
+        return [centre for centre in nearby if centre not in slacks and free >> centre & 1]
+
+    def shine(self, centres: list[int], radius: float) -> Search[None]:
+        """Judge a light at each centre, and start to drain those that pass."""
+        free = self.free
+        lights = [self.light(centre, radius, free) for centre in centres]
+        slacks = yield from self.judge.ask(*lights)
+        self.slacks[radius].update(zip(centres, slacks, strict=True))
+        for slack, light in sorted(zip(slacks, lights, strict=True), reverse=True):
+            if slack >= 0 and light & free == light:
+                free ^= light
+                self.finds.append(find := Find(light, slack))
+                self.team.join(drain(self.judge, find))
+
+    def light(self, centre: int, radius: float, free: Region) -> Region:
+        """A disc, less earlier finds, kept in one piece and to one side of each."""
+        disc = self.grid.disc(centre, radius)
+        light = disc & free
+        if light == disc:
+            return light
+        for find in self.finds:
+            is_under = 2 * (find.region & disc).bit_count() > find.region.bit_count()
+            if is_under and wraps(self.grid, light, find.region):
+                halves = [light & side for side in sides_of(self.grid, find.region)]
+                light = max(halves, key=lambda half: (half >> centre & 1, half.bit_count()))
+        return max(self.grid.pieces(light), key=int.bit_count, default=0)
+
+    def flood_the_rest(self) -> Search[Find | None]:
+        """Light all that is left, which finds evidence too large or scattered for a disc."""
+        rest, wants_second = self.free, len(self.finds) == 1
+        (slack,) = yield from self.judge.ask(rest)
+        if slack < 0 and not wants_second:
+            return None
+        directions = self.grid.directions if wants_second else self.grid.axes
+        for piece in [piece for find in self.finds for piece in self.grid.pieces(find.region)]:
+            if wraps(self.grid, rest, piece):
+                halves = [rest & side for side in sides_of(self.grid, piece)[: 2 * len(directions)]]
+                slack, rest = max(zip((yield from self.judge.ask(*halves)), halves, strict=True))
+                if slack < 0:
+                    return None
+        return Find(rest, slack) if slack >= 0 else None

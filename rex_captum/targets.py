@@ -1,0 +1,155 @@
+"""What to explain of a model's output. Pass one as `target`, or one for each image."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .config import REXConfig
+from .engine.outputs import Head
+from .engine.target import Ends, Reader, Target
+from .storage import UnknownContent
+
+__all__ = ["Class", "Ends", "Label", "Reader", "Side", "Target"]
+
+
+@dataclass(frozen=True)
+class _Answer(Target):
+    """One of the answers of a classifier."""
+
+    @classmethod
+    def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
+        head = Head.of(torch.cat(ends), config, multilabel=cls is Label)
+        return _AnswerReader(cls, [each.index for each in targets], head, ends.whole.device)
+
+    @staticmethod
+    @abstractmethod
+    def choices(head: Head) -> int:
+        """How many targets of this kind the model has."""
+
+    @staticmethod
+    @abstractmethod
+    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Reader.logits`."""
+
+
+@dataclass(frozen=True)
+class Class(_Answer):
+    """A class, which must stay ahead of all others."""
+
+    kind: ClassVar[str] = "class"
+
+    @staticmethod
+    def choices(head: Head) -> int:
+        return head.outputs
+
+    @staticmethod
+    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return head.logits(scores), indices
+
+
+@dataclass(frozen=True)
+class Side(_Answer):
+    """A side of a single output: 1 is positive, and 0 is negative."""
+
+    kind: ClassVar[str] = "side"
+
+    @property
+    def name(self) -> str:
+        return "positive" if self.index else "negative"
+
+    @staticmethod
+    def choices(head: Head) -> int:
+        if head.outputs > 1:
+            raise ValueError(
+                f"A side needs one output, and the model has {head.outputs}. "
+                "Use targets.Class or targets.Label."
+            )
+        return 2
+
+    @staticmethod
+    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return head.off_and_on(scores), indices
+
+
+@dataclass(frozen=True)
+class Label(_Answer):
+    """A label of a multi-label model, which must stay on."""
+
+    kind: ClassVar[str] = "label"
+
+    @staticmethod
+    def choices(head: Head) -> int:
+        return head.outputs
+
+    @staticmethod
+    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return head.off_and_on(scores.gather(1, indices[:, None])), torch.ones_like(indices)
+
+
+@dataclass(frozen=True)
+class Numbered(Target):
+    """Captum's target: a number, whose kind the model's output and the settings decide."""
+
+    is_predicted: bool = False  # then the number does not count
+    kind: ClassVar[str] = "numbered"
+
+    @classmethod
+    def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
+        head = Head.of(torch.cat(ends), config, config.multilabel)
+        kind = Label if config.multilabel else Side if head.outputs == 1 else Class
+        whole = head.off_and_on(ends.whole) if kind is Side else ends.whole
+        indices = []
+        for each, predicted in zip(targets, whole.argmax(1).tolist(), strict=True):
+            if kind is Side and each.index not in (0, -1):
+                raise ValueError(
+                    f"target {each.index} is out of range for a model with 1 outputs. "
+                    "Use 0 or None, which explain the predicted side."
+                )
+            indices.append(predicted if each.is_predicted or kind is Side else each.index)
+        return _AnswerReader(kind, indices, head, whole.device)
+
+
+class _AnswerReader(Reader):
+    def __init__(
+        self, kind: type[_Answer], indices: list[int], head: Head, device: torch.device
+    ) -> None:
+        if kind is Class and head.outputs == 1:  # whose two classes are its sides
+            kind = Side
+        choices = kind.choices(head)
+        if wrong := [index for index in indices if not -choices <= index < choices]:
+            raise ValueError(
+                f"target {wrong[0]} is out of range for a model with {head.outputs} outputs. "
+                f"Use 0 to {choices - 1}, or None for the predicted {kind.kind}."
+            )
+        self.targets = [kind(index % choices) for index in indices]
+        self.classes = choices if kind is Class else 2
+        self._kind, self._head = kind, head
+        self._indices = torch.tensor([each.index for each in self.targets], device=device)
+
+    def logits(self, scores: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self._kind.logits(self._head, scores, self._indices[images])
+
+    def outputs(self, scores: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        return scores, self._indices[images].clamp(max=self._head.outputs - 1)
+
+
+def to_plain(target: Target) -> dict[str, Any]:
+    return {"kind": target.kind, **asdict(target)}
+
+
+def from_plain(facts: Mapping[str, Any]) -> Target:
+    """The target that `to_plain` described. Its kind must have been imported."""
+    kinds = Target.__subclasses__()
+    while kinds:
+        kind = kinds.pop()
+        if vars(kind).get("kind") == facts["kind"]:
+            return kind(**{key: value for key, value in facts.items() if key != "kind"})
+        kinds += kind.__subclasses__()
+    raise UnknownContent(
+        f"a target of the kind {facts['kind']!r}, which is unknown here. "
+        "Import the module that defines it, or upgrade to a newer rex-captum."
+    )

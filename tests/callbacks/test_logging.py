@@ -1,0 +1,154 @@
+"""What reaches the real loggers, monitors and checkpoints."""
+
+import json
+from pathlib import Path
+
+import lightning.pytorch
+import pytest
+import pytorch_lightning as pl
+import torch
+from models import DATA
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from training import KEYS, Net, Steps, failures, ids, loader, monitor, trainer
+
+from rex_captum.callbacks import REXCallback
+from rex_captum.metrics import ExplanationCount
+
+PICTURES = {"rex/explanations", "rex/class_maps", "rex/count_histogram"}
+
+
+class UnifiedNet(Steps, lightning.pytorch.LightningModule):
+    forward = Net.forward
+
+
+def events(logger):
+    return EventAccumulator(logger.log_dir, {"images": 0, "histograms": 0}).Reload()
+
+
+@pytest.mark.parametrize(("namespace", "net"), [(pl, Net), (lightning.pytorch, UnifiedNet)])
+def test_no_arguments_log_to_tensorboard(namespace, net):
+    callback, logger = REXCallback(), namespace.loggers.TensorBoardLogger("logs")
+    trainer(callback, namespace=namespace, logger=logger).fit(net(), loader(), loader(40, 1))
+    logged = events(logger)
+    assert set(logged.Tags()["scalars"]) >= KEYS
+    assert set(logged.Tags()["images"]) == PICTURES
+    assert len(callback.explanations) == 32
+    assert failures(callback) == [0, 0]
+    counts = logged.Scalars("rex/count")
+    assert counts[-1].value == ExplanationCount()(callback.explanations) > 0
+    assert [each.step for each in logged.Images("rex/explanations")] == [e.step for e in counts]
+    assert logged.Histograms("rex/counts")[-1].histogram_value.num == 32
+
+
+def test_several_loggers_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    board, table = TensorBoardLogger("board"), CSVLogger("table")
+    wandb = WandbLogger(offline=True, save_dir=tmp_path)
+    mlflow = MLFlowLogger(tracking_uri=(tmp_path / "mlruns").as_uri())
+    callback = monitor()
+    trainer(callback, logger=[table, board, wandb, mlflow], max_epochs=1).fit(
+        Net(), loader(), loader()
+    )
+    wandb.experiment.finish()
+    assert failures(callback) == [0]
+    assert set(events(board).Tags()["images"]) == PICTURES
+    assert set(Path(table.log_dir, "metrics.csv").read_text().splitlines()[0].split(",")) >= KEYS
+    assert len(list(Path(table.log_dir).rglob("*.png"))) == 3
+    assert len(list(Path("wandb").glob("offline*/**/*.png"))) == 3
+    assert set(mlflow.experiment.get_run(mlflow.run_id).data.metrics) >= KEYS
+    assert len(list(Path("mlruns").rglob("rex_*.png"))) == 3
+
+
+def test_without_a_logger_pictures_are_files_and_a_prefix_stays_text():
+    trainer(monitor(prefix="../a b"), default_root_dir="root").fit(Net(), loader(), loader())
+    assert len(list(Path("root").rglob("explanations-*.png"))) == 2
+    assert [path.name for path in Path().iterdir()] == ["root"]
+
+
+def test_monitors_see_this_epochs_value_and_prefixes_coexist():
+    first, second = monitor(), monitor(2, prefix="other", every_n_epochs=2)
+    best = ModelCheckpoint(monitor="rex/area", mode="min")
+    stop = EarlyStopping("other/count", min_delta=99, patience=2)
+    run = trainer(stop, best, first, second, max_epochs=9, enable_checkpointing=True)
+    run.fit(Net(), loader(), loader())
+    assert [len(first.history), len(second.history)] == [3, 2]
+    assert best.best_model_score == min(each["area"] for each in first.history)
+    assert first.state_key != second.state_key
+
+
+def test_a_resumed_run_keeps_its_sample_and_history():
+    before = monitor(every_n_epochs=2)
+    run = trainer(before, max_epochs=1)
+    run.fit(Net(rate=0), loader(), loader())
+    run.save_checkpoint("last.ckpt")
+    state = torch.load("last.ckpt", weights_only=True)["callbacks"][before.state_key]
+    assert len(json.dumps(state)) < 2000  # plain data, and too small for 3,072 pixels
+
+    # More images would change a sample chosen afresh, and the first run after is a skipped one.
+    after, more = monitor(every_n_epochs=2), [loader(), loader(60, seed=5)]
+    stop = EarlyStopping("rex/count", patience=9)
+    trainer(after, stop, max_epochs=3).fit(Net(rate=0), loader(), more, ckpt_path="last.ckpt")
+    assert ids(after) == ids(before)
+    assert after.history[0] == before.history[0]
+    assert [each["epoch"] for each in after.history] == [0, 2]
+    assert after.history[1]["retained"] > 0
+
+
+@pytest.mark.parametrize(("namespace", "net"), [(pl, Net), (lightning.pytorch, UnifiedNet)])
+def test_lightning_cli_builds_one_from_yaml(namespace, net, monkeypatch):
+    Path("run.yaml").write_text(
+        """
+        trainer:
+          logger: false
+          callbacks:
+            - class_path: rex_captum.callbacks.REXCallback
+              init_args: {num_images: 3, mean: [0, 0, 0], std: 0.5, config: {max_explanations: 1}}
+        """
+    )
+    monkeypatch.setattr("sys.argv", ["train", "--config", "run.yaml"])
+    __import__(f"{namespace.__name__}.cli")
+    cli = namespace.cli.LightningCLI(net, run=False, save_config_callback=None)
+    (logged,) = cli.trainer.validate(cli.model, loader(), verbose=False)
+    assert 0 < logged["rex/count"] <= 1
+    assert len(cli.trainer.callbacks[0].explanations) == 3
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_the_progress_bar_follows_the_trainers(enabled, capsys):
+    trainer(monitor(), enable_progress_bar=enabled).validate(Net(), loader(), verbose=False)
+    captured = capsys.readouterr()
+    assert ("REX" in captured.err + captured.out) == enabled
+
+
+def test_state_of_version_1_still_loads():
+    state = json.loads((DATA / "callback-state-1.json").read_text())
+    callback = REXCallback()
+    callback.load_state_dict(state)
+    assert callback.state_key == "REXCallback{'prefix': 'rex'}"
+    assert callback.history == state["history"]
+    trainer(callback).validate(Net(rate=0), loader(2))
+    assert callback.history[-1]["retained"] == 1
+    with pytest.raises(ValueError, match="Upgrade"):
+        callback.load_state_dict(state | {"version": 2})
+
+
+def test_skipped_runs_reach_monitors_but_not_loggers():
+    logger, stop = TensorBoardLogger("logs"), EarlyStopping("rex/count", patience=9)
+    run = trainer(monitor(every_n_epochs=2), stop, logger=logger, max_epochs=3)
+    run.fit(Net(), loader(), loader())
+    assert [each.step for each in events(logger).Scalars("rex/count")] == [4, 14]
+
+
+def test_a_checkpoint_may_lack_a_figure_and_have_others():
+    state = json.loads((DATA / "callback-state-1.json").read_text())
+    state["history"][0]["from_a_later_release"] = state["history"][0].pop("diversity")
+    callback = monitor(every_n_epochs=2)  # so that the next run repeats the last figures
+    callback.load_state_dict(state)
+    run = trainer(callback, max_epochs=1)
+    run.fit(Net(), loader(), loader())
+    assert set(run.callback_metrics) == KEYS
+    assert (run.callback_metrics["rex/count"], run.callback_metrics["rex/diversity"]) == (3, 0)

@@ -1,0 +1,214 @@
+"""The callback never disturbs the run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import pytorch_lightning as pl
+import torch
+from models import TESTS
+from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.strategies import FSDPStrategy, ModelParallelStrategy
+from torch.utils.data import DataLoader, IterableDataset
+from training import KEYS, Net, Steps, dataset, failures, ids, loader, monitor, trainer
+
+from rex_captum.callbacks import REXCallback
+
+
+@pytest.mark.parametrize("num_images", [4, None])
+def test_final_weights_are_bit_identical(num_images):
+    weights = []
+    for callbacks in ([], [monitor(num_images, dirpath="sets")]):
+        pl.seed_everything(0)
+        model = Net()
+        run = trainer(*callbacks, val_check_interval=3)
+        run.fit(model, loader(shuffle=True), loader(8, shuffle=True))
+        weights.append(model.state_dict())
+        assert "forward" not in vars(model)
+        assert not any(module._forward_pre_hooks for module in model.modules())
+    assert failures(callbacks[0]) == [0, 0]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_two_processes_agree_with_one(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    script = Path(__file__).with_name("distributed_run.py")
+    results = []
+    for devices in (1, 2):
+        subprocess.run([sys.executable, script, str(devices)], check=True, timeout=240)
+        results += [torch.load(f"{devices}-{rank}.pt") for rank in range(devices)]
+    alone, first, second = results
+    assert first["logged"] == second["logged"]
+    assert first["ids"] == second["ids"] == alone["ids"]
+    for key, value in alone["logged"].items():
+        if key.startswith("broken/"):
+            assert first["logged"]["broken/failed"] == 1
+        elif not key.endswith("seconds"):
+            assert first["logged"][key] == pytest.approx(value, abs=1e-5), key
+    assert first["logged"]["all/failed"] == first["logged"]["one/failed"] == 0
+    for folder in ("sets1", "sets2"):
+        names = sorted(path.name for path in Path(folder).glob("*epoch=001*/*"))
+        assert names == [f"0-{place:07d}.rex.npz" for place in range(11)]
+
+
+@pytest.mark.parametrize("strategy", [FSDPStrategy, ModelParallelStrategy])
+def test_sharded_weights_are_refused(strategy):
+    run = trainer()
+    run._accelerator_connector.strategy = strategy()
+    with pytest.raises(ValueError, match="shards the weights"):
+        monitor().setup(run, Net(), "fit")
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"),
+    [("bf16-mixed", torch.bfloat16), ("bf16-true", torch.bfloat16), ("64-true", torch.float64)],
+)
+def test_precisions(precision, dtype):
+    model, callback, seen = Net(), monitor(), set()
+    model.network.register_forward_hook(lambda _, __, logits: seen.add(logits.dtype))
+    trainer(callback, precision=precision).fit(model, loader(), loader())
+    assert failures(callback) == [0, 0]
+    assert callback.history[-1]["count"] > 0
+    assert seen == {dtype}
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_compiled_module(whole):
+    torch.compiler.reset()
+    model, callback = Net(), monitor()
+    if whole:
+        model = torch.compile(model, backend="eager")
+    else:
+        model.network = torch.compile(model.network, backend="eager")
+    trainer(callback).fit(model, loader(), loader())
+    assert failures(callback) == [0, 0]
+    assert callback.history[-1]["count"] > 0
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(dataset())
+
+
+@pytest.mark.parametrize("num_images", [6, None])
+@pytest.mark.parametrize(
+    ("validation", "options", "runs", "images"),
+    [
+        (lambda: [loader(3), DataLoader(dataset(3, side=20), 2)], {}, 2, 6),
+        (lambda: DataLoader(Stream(), 3), {"limit_val_batches": 2}, 2, 6),
+        (lambda: loader(6), {"val_check_interval": 2}, 4, 6),
+        (loader, {"limit_val_batches": 1}, 2, 5),
+        (loader, {"fast_dev_run": True}, 1, 5),
+        (lambda: loader(4), {"num_sanity_val_steps": 0}, 2, 4),
+        (loader, {"limit_val_batches": 0}, 0, 0),
+    ],
+)
+def test_ways_to_validate(validation, options, runs, images, num_images):
+    callback = monitor(num_images)
+    trainer(callback, **options).fit(Net(), loader(), validation())
+    assert failures(callback) == [0] * runs
+    assert len(callback.explanations) == images
+
+
+def test_validate_and_test_sample_their_own_data():
+    callback, model = monitor(), Net()
+    run, samples = trainer(callback, max_epochs=1), []
+    run.fit(model, loader(), loader())
+    for stage, seed in ((run.validate, 1), (run.test, 2)):
+        samples += ids(callback)
+        assert set(stage(model, loader(seed=seed), verbose=False)[0]) >= KEYS
+    assert len(set(samples + ids(callback))) == 12
+    assert failures(callback) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda x, y: {"label": y, "photo": x, "name": "a"},
+        lambda x, y: {"image": x, "depth": x[:1]},
+        lambda x, y: (y, x, torch.zeros(1, 16, 16, dtype=torch.long)),
+        lambda x, y: x,
+    ],
+)
+def test_forms_of_batch(pack):
+    class Unpacks(Net):
+        def validation_step(self, batch, batch_idx):
+            self(pick(batch))
+
+    def pick(batch):
+        values = batch.values() if isinstance(batch, dict) else batch
+        return batch if torch.is_tensor(batch) else next(v for v in values if v.shape[1:2] == (3,))
+
+    callback = monitor()
+    trainer(callback).validate(Unpacks(), DataLoader([pack(*row) for row in dataset()], 5))
+    assert [each.image.shape for each in callback.explanations] == [(3, 16, 16)] * 4
+
+
+@pytest.mark.parametrize("sanity_steps", [0, 2])
+def test_an_ambiguous_batch_fails_before_training(sanity_steps):
+    pairs = DataLoader([(x, y, -x) for x, y in dataset()], 5)
+    run = trainer(monitor(), num_sanity_val_steps=sanity_steps)
+    with pytest.raises(ValueError, match="batch_fn"):
+        run.fit(Net(), pairs, pairs)
+    assert run.global_step == 0
+    callback = monitor(batch_fn=lambda batch: batch[:2])
+    trainer(callback, num_sanity_val_steps=sanity_steps).fit(Net(), pairs, pairs)
+    assert failures(callback) == [0, 0]
+
+
+def test_a_module_without_forward_fails_before_training():
+    class NoForward(Steps, pl.LightningModule):
+        def validation_step(self, batch, batch_idx):
+            self.network(batch[0])
+
+    with pytest.raises(ValueError, match=r"no forward.*forward_fn"):
+        trainer(monitor()).fit(NoForward(), loader(), loader())
+    model = NoForward()
+    for forward_fn in (lambda module, x: module.network(x), model.network):
+        callback = monitor(forward_fn=forward_fn)
+        trainer(callback).validate(model, loader())
+        assert failures(callback) == [0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"num_images": 0}, {"every_n_epochs": 0}, {"mean": 0.5}, {"std": 1}, {"config": {"seed": 1}}],
+)
+def test_bad_arguments(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        REXCallback(**options)
+
+
+def no_memory(logits):
+    raise torch.OutOfMemoryError("no memory left")
+
+
+@pytest.mark.parametrize("epoch", [0, 1])
+@pytest.mark.parametrize(
+    ("spoil", "cause"), [(lambda logits: logits * torch.nan, "NaN"), (no_memory, "no memory left")]
+)
+def test_a_failure_is_reported_and_training_goes_on(spoil, cause, epoch, caplog):
+    def forward_fn(module, images):
+        broken = module.current_epoch == epoch and not module.trainer.sanity_checking
+        return spoil(module(images)) if broken else module(images)
+
+    callback = monitor(forward_fn=forward_fn)
+    run = trainer(callback, EarlyStopping("rex/count", patience=9), max_epochs=3)
+    run.fit(Net(), loader(), loader())
+    assert failures(callback) == [each == epoch for each in range(3)]
+    assert cause in caplog.text
+    assert callback.history[epoch]["count"] == (callback.history[0]["count"] if epoch else 0)
+
+
+@pytest.mark.parametrize("num_images", [4, None])
+def test_a_full_disk_is_reported_and_leaves_no_half_file(num_images, monkeypatch, caplog):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    callback = monitor(num_images, dirpath="sets")
+    trainer(callback).fit(Net(), loader(), loader())
+    assert failures(callback) == [1, 1]
+    assert "No space left" in caplog.text
+    assert not [path for path in Path().rglob("*") if path.is_file()]

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from models import noise, set_of, square
+
+from rex_captum import Status
+from rex_captum.drawing.panels import Colours, Panels, colour_of
+from rex_captum.plotting import plot_sets, to_pixels
+
+
+def test_colours_are_exact_with_mean_and_std_and_never_clipped_without():
+    photo = torch.rand(3, 64, 64)
+    each = set_of(image=(photo - 0.4) / 0.2)
+    exact = Colours([each], 0.4, [0.2] * 3)(each.image.numpy())
+    assert np.abs(exact - photo.movedim(0, -1).numpy() * 255).max() <= 0.51
+    stretched = Colours([each, set_of(image=each.image * 2)])(each.image.numpy())
+    assert 40 < stretched.min() < stretched.max() < 200
+
+
+def test_outlines_leave_the_inside_as_it_is():
+    each = set_of(square(16, 16, side=16))
+    colours = Colours([each])
+    panels, plain = Panels(each, colours, 64), colours(each.image.numpy())
+    assert tuple(panels.outlined()[16, 20]) == colour_of(0)
+    assert (panels.outlined()[18:30, 18:30] == plain[18:30, 18:30]).all()
+    assert (panels.seen()[0][16:32, 16:32] == plain[16:32, 16:32]).all()
+    assert len(np.unique(panels.seen()[0][36:60, 4:60])) == 1
+
+
+def test_awkward_sets_can_be_drawn_and_names_stay_text():
+    sets = [
+        set_of(size=(9, 300), image=torch.zeros(1, 9, 300), label=r"$\frac$"),
+        set_of(*[square(4 * k, 0, side=2) for k in range(14)], status=Status.OUT_OF_PASSES),
+        set_of(square(0, 0), size=(300, 9), image=noise(1, 300, 9, channels=5)[0]),
+    ]
+    for figure in (*[each.plot() for each in sets], plot_sets(sets)):
+        assert to_pixels(figure).std() > 0
+    assert r"$\frac$" in sets[0].plot().axes[0].texts[0].get_text()
+
+
+def test_the_landscape_is_a_surface():
+    figure = set_of(responsibility=torch.rand(64, 64)).plot(kind="landscape")
+    assert figure.axes[0].name == "3d"
+    assert to_pixels(figure).std() > 0
+    with pytest.raises(ValueError, match="kind must be"):
+        set_of(responsibility=torch.rand(64, 64)).plot(kind="contour")

@@ -1,0 +1,145 @@
+"""The GPU path: what can be checked anywhere, then what needs CUDA."""
+
+import warnings
+
+import pytest
+import torch
+from models import Planted, assert_same_sets, assert_sufficient, noise, random_cnn, square
+from training import Net, failures, loader, monitor, trainer
+
+from rex_captum import REX, RemovalAttribution, REXConfig
+from rex_captum.engine import oracle
+from rex_captum.engine.oracle import Oracle
+from rex_captum.engine.runner import default_batch_size
+from rex_captum.methods import PRESETS
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_channels_last_and_autocast_are_honoured(device):
+    model, seen = random_cnn().to(device), set()
+    images = noise(3).to(device, memory_format=torch.channels_last)
+
+    def note(_, args, output):
+        seen.add((args[0].is_contiguous(memory_format=torch.channels_last), output.dtype))
+
+    model.register_forward_hook(note)
+    with torch.autocast(device, torch.bfloat16):
+        heat = REX(model).attribute(images)
+        sets = REX(model).explain(images)
+    assert seen == {(True, torch.bfloat16)}
+    assert heat.device == images.device
+    assert heat.is_contiguous()
+    assert all(each.masks.device.type == "cpu" for each in sets)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_running_out_of_memory_halves_the_batch(device):
+    model, images = random_cnn().double().to(device), noise(8).double().to(device)
+
+    def fits(most):
+        def forward(batch):
+            if len(batch) > most:
+                raise torch.OutOfMemoryError
+            return model(batch)
+
+        return REX(forward, REXConfig(batch_size=64))
+
+    assert_same_sets(fits(5).explain(images), fits(64).explain(images))
+    with pytest.raises(torch.OutOfMemoryError):
+        fits(0).explain(images)
+
+
+def test_a_compiled_model_sees_a_few_batch_sizes():
+    torch.compiler.reset()
+    model, images, sizes = random_cnn().double(), noise(6).double(), set()
+
+    def backend(graph, example_inputs):
+        sizes.update(len(each) for each in example_inputs if each.shape[1:] == (3, 32, 32))
+        return graph
+
+    compiled = torch.compile(model, backend=backend, dynamic=False)
+    config = REXConfig(batch_size=32)
+    assert_same_sets(REX(compiled, config).explain(images), REX(model).explain(images))
+    assert {32} <= sizes <= {32, 16, 8, 4}
+
+
+def test_the_default_batch_suits_the_device_and_the_image():
+    cpu, gpu = torch.device("cpu"), torch.device("cuda")
+    assert [default_batch_size((side, side), cpu) for side in (28, 224, 4096)] == [256, 8, 1]
+    assert [default_batch_size((side, side), gpu) for side in (28, 224, 1024)] == [1024, 256, 12]
+
+
+def test_few_calls_and_only_grids_cross_to_the_device(monkeypatch):
+    model, sent, to_device = Planted([square(8, 8, side=16)]), [], oracle.to_device
+    monkeypatch.setattr(oracle, "to_device", lambda a, d: sent.append(a.nbytes) or to_device(a, d))
+    images = model.image(112, 112, channels=1).expand(32, -1, -1, -1)
+    REX(model, REXConfig(batch_size=256)).explain(images)
+    assert len(model.batches) <= 100
+    assert sum(sent) / sum(model.batches) < 28 * 28 + 16
+
+
+def test_a_large_image_needs_no_more_passes():
+    passes = []
+    for side in (224, 1024):
+        model = Planted([square(side // 4, side // 2, side=side // 8)])
+        passes.append(REX(model).explain(model.image(side, side, channels=1))[0].passes)
+    assert passes[1] < 1.5 * passes[0]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("removal", [None, "blur", "noise", "inpaint"])
+def test_masks_are_verified_and_the_random_state_is_kept(removal, device):
+    model = Planted([square(4, 4), square(20, 20)])
+    images = model.image(32, 32).repeat(2, 1, 1, 1).to(device)
+    state = torch.get_rng_state if device == "cpu" else torch.cuda.get_rng_state
+    before = state()
+    sets = REX(model, removal=removal).explain(images)
+    assert torch.equal(state(), before)
+    for each in sets:
+        assert len(each) > 0
+        assert model(each.masked_images().to(device)).argmax(1).tolist() == [1] * len(each)
+    if removal is None:
+        assert_sufficient(model, images, sets)
+        assert_same_sets(sets, REX(model.cpu()).explain(images.cpu()))
+
+
+@cuda
+def test_one_synchronisation_a_round(monkeypatch):
+    counts, read = [], Oracle.read
+
+    def counted(*args):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                readings = read(*args)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        counts.append(sum("called a synchronizing" in str(each.message) for each in caught))
+        return readings
+
+    monkeypatch.setattr(Oracle, "read", counted)
+    REX(random_cnn().cuda(), REXConfig(batch_size=16)).explain(noise(16).cuda())
+    assert set(counts) == {1}
+
+
+@cuda
+@pytest.mark.parametrize("name", PRESETS)
+def test_presets_on_cuda(name):
+    heat = RemovalAttribution.preset(name, random_cnn().cuda()).attribute(noise(2).cuda())
+    assert heat.is_cuda
+    assert heat.any()
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-true"])
+def test_the_callback_on_cuda(precision):
+    callback = monitor()
+    trainer(callback, accelerator="cuda", devices=1, precision=precision).fit(
+        Net(), loader(), loader()
+    )
+    assert failures(callback) == [0, 0]
+    assert callback.history[-1]["count"] > 0
