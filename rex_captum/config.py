@@ -31,6 +31,8 @@ class REXConfig:
             finds, or run independently from random starts as in the paper.
         output: What the model returns. A single output between 0 and 1 could be either.
         multilabel: Each output is a label of its own, on where its probability is over a half.
+        channel_axis: The axis of the inputs that holds the channels. By default it is 1, and a
+            shape that suggests another is refused.
         batch_size: The most images in one model call. By default it suits the device.
         max_passes: The most model passes for one image, the whole and the blank image included.
         seed: Seeds the private random generators.
@@ -48,6 +50,7 @@ class REXConfig:
     floodlights: Floodlights = "shared"
     output: Output = "auto"
     multilabel: bool = False
+    channel_axis: int | None = None
     batch_size: int | None = None
     max_passes: int | None = None
     seed: int = 0
@@ -60,6 +63,7 @@ class REXConfig:
         self._check_number("confidence_floor", float, 0, 1)
         self._check_number("iterations", int, 1)
         self._check_number("split_shape", float, 0.01)
+        self._check_number("channel_axis", int, -4, 4)
         self._check_number("batch_size", int, 1)
         self._check_number("max_passes", int, 2)
         self._check_number("seed", int, 0)

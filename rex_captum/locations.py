@@ -18,6 +18,7 @@ def diversity(masks: Tensor) -> float:
     return float((centres - centres.mean(0)).square().sum(1).mean().sqrt() / half_diagonal)
 
 
+@torch.autocast("cpu", enabled=False)  # a metric may be updated inside a mixed-precision step
 def location_map(masks: Tensor) -> Tensor:
     """The share of one image's explanations in each of 64 bins. Every mask weighs the same."""
     shares = masks.float()

@@ -1,6 +1,6 @@
 """Figures over many explanation sets, as torchmetrics classes. With no data, each gives 0."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -18,9 +18,18 @@ class SetMetric(Metric):
     full_state_update = False
     plot_lower_bound = 0.0
 
+    @property
+    def has_data(self) -> bool:
+        """Whether this process has seen anything from which to compute a value."""
+        raise NotImplementedError
+
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or a series, by default the current value. Returns figure and axes."""
         return self._plot(val, ax)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        """Follows its module to a device, but not to a half precision, in which sums stall."""
+        return super()._apply(lambda state: state.to(fn(state).device), *args, **kwargs)
 
 
 class _Mean(SetMetric):
@@ -40,6 +49,10 @@ class _Mean(SetMetric):
         values = [value for each in _checked(sets) for value in self.values(each)]
         state = getattr(self, self.state)
         setattr(self, self.state, state + state.new_tensor([sum(values), len(values)]))
+
+    @property
+    def has_data(self) -> bool:
+        return bool(getattr(self, self.state)[1])
 
     def compute(self) -> Tensor:
         total, count = getattr(self, self.state)
@@ -113,6 +126,10 @@ class Hotspot(SetMetric):
         for each in filter(len, _checked(sets)):
             self.locations = self.locations + location_map(each.masks).to(self.device)
 
+    @property
+    def has_data(self) -> bool:
+        return bool(self.locations.any())
+
     def compute(self) -> Tensor:
         return self.locations.max() / self.locations.sum().clamp(min=0.5)
 
@@ -141,6 +158,10 @@ class WorstClassHotspot(SetMetric):
             shares = location_map(each.masks).to(self.device)
             sums[each.target] += torch.stack([shares, shares**2, shares**3])
         self.power_sums = sums
+
+    @property
+    def has_data(self) -> bool:
+        return any(images >= 3 for images, _ in self.class_maps().values())
 
     def compute(self) -> Tensor:
         first, second, third = self.power_sums.unbind(1)

@@ -5,6 +5,7 @@ keep (batch, 1, *spatial) to images with the other pixels replaced.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -39,8 +40,8 @@ class Blur(Fill):
         spatial = images.shape[2:]
         sigma = self.sigma or math.prod(spatial) ** (1 / len(spatial)) / 8
         # A wide blur loses nothing at a lower resolution, and stays cheap on a long signal.
-        coarse = [math.ceil(length / max(sigma / 4, 1)) for length in spatial]
-        blurred = interpolate(images.float(), coarse, mode="area")
+        coarse = [math.ceil(length / max(sigma / 4, 1)) or 1 for length in spatial]
+        blurred = _shrink(images.float(), coarse)
         for length, cells in zip(spatial, coarse, strict=True):
             centres = (torch.arange(cells, device=images.device) + 0.5) * length / cells
             pixels = torch.arange(length, device=images.device) + 0.5
@@ -96,13 +97,25 @@ class Inpaint:
         return torch.where(keep, images, _spread(images * weight, weight).to(images.dtype))
 
 
+def _shrink(images: Tensor, size: Sequence[int]) -> Tensor:
+    """Means over windows, like interpolate's mode "area", for which MPS needs sizes that divide."""
+    for cells in size:
+        images = images.movedim(2, -1)
+        length, edges = images.shape[-1], torch.arange(cells + 1, device=images.device)
+        starts, stops = edges[:-1, None] * length // cells, -(-edges[1:, None] * length // cells)
+        window = starts + torch.arange(-(-length // cells) + 1, device=images.device)
+        inside = images[..., window.clamp(max=length - 1)] * (window < stops)
+        images = inside.sum(-1) / (stops - starts)[:, 0]
+    return images
+
+
 def _spread(weighted: Tensor, weight: Tensor) -> Tensor:
     """Where a level of the pyramid knows too little, the next coarser one fills in."""
     spatial = weight.shape[2:]
     if max(spatial) == 1:
         return weighted / weight.clamp(min=1e-12)
     half = [-(-length // 2) for length in spatial]
-    coarse = _spread(*(interpolate(each, half, mode="area") for each in (weighted, weight)))
+    coarse = _spread(*(_shrink(each, half) for each in (weighted, weight)))
     mode = ("linear", "bilinear", "trilinear")[len(spatial) - 1]
     trust = (4 * weight).clamp(max=1)
     own = weighted / weight.clamp(min=1e-12)

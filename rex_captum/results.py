@@ -44,6 +44,8 @@ class ExplanationSet:
         config: The settings used.
         image: The model's input, (channels, *spatial).
         fill: What stood in for removed pixels. It broadcasts to (count, channels, *spatial).
+        precision: The coarsest floating-point type that the model computed in. Masks that pass
+            in one need not pass in another.
         name: What to call the image.
         label: What to call the target.
         mean: With `std`, undoes the image's normalisation in pictures.
@@ -62,6 +64,7 @@ class ExplanationSet:
     config: REXConfig
     image: torch.Tensor
     fill: torch.Tensor
+    precision: str | None = None
     name: str | None = None
     label: str | None = None
     mean: tuple[float, ...] | None = None
@@ -93,15 +96,20 @@ class ExplanationSet:
         """What the model saw under each mask: (count, channels, *spatial)."""
         return torch.where(self.masks[:, None], self.image, self.fill)
 
+    def to(self, device: torch.device | str, **options: Any) -> "ExplanationSet":
+        """A copy with its tensors on `device`. Lightning moves what a step returns with this."""
+        moved = {name: getattr(self, name).to(device, **options) for name in storage.ARRAYS}
+        return replace(self, **moved)
+
     def plot(self, **options: Any) -> "Figure":
         """Draw the set. `rex_captum.plotting.plot_set` has the options."""
         from .drawing.figures import plot_set  # matplotlib is slow to import
 
-        return plot_set(self, **options)
+        return plot_set(self.to("cpu"), **options)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the set to `path`, whole or not at all."""
-        storage.write_set(path, vars(self) | {"goal": targets.to_plain(self.goal)})
+        """Write the set to a path or an fsspec URL, whole or not at all."""
+        storage.write_set(path, vars(self.to("cpu")) | {"goal": targets.to_plain(self.goal)})
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "ExplanationSet":

@@ -22,7 +22,7 @@ class _Answer(Target):
 
     @classmethod
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
-        head = Head.of(torch.cat(ends), config, multilabel=cls is Label)
+        head = Head.of(torch.cat(ends[:2]), ends.lineage, config, multilabel=cls is Label)
         return _AnswerReader(cls, [each.index for each in targets], head, ends.whole.device)
 
     @staticmethod
@@ -99,17 +99,14 @@ class Numbered(Target):
 
     @classmethod
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
-        head = Head.of(torch.cat(ends), config, config.multilabel)
+        head = Head.of(torch.cat(ends[:2]), ends.lineage, config, config.multilabel)
         kind = Label if config.multilabel else Side if head.outputs == 1 else Class
         whole = head.off_and_on(ends.whole) if kind is Side else ends.whole
         indices = []
         for each, predicted in zip(targets, whole.argmax(1).tolist(), strict=True):
-            if kind is Side and each.index not in (0, -1):
-                raise ValueError(
-                    f"target {each.index} is out of range for a model with 1 outputs. "
-                    "Use 0 or None, which explain the predicted side."
-                )
-            indices.append(predicted if each.is_predicted or kind is Side else each.index)
+            # To Captum, 0 is the only column of a single output, whichever side that is on.
+            follows = each.is_predicted or (kind is Side and each.index in (0, -1))
+            indices.append(predicted if follows else each.index)
         return _AnswerReader(kind, indices, head, whole.device)
 
 

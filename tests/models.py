@@ -9,6 +9,7 @@ from rex_captum import ExplanationSet, REXConfig, Status
 
 TESTS = Path(__file__).parent
 DATA = TESTS / "data"
+CHECKS = 6  # passes that a call spends on checking the model
 
 
 class Planted(nn.Module):

@@ -2,6 +2,7 @@ import random
 
 import matplotlib.pyplot as plt
 import pytest
+import torch
 from models import set_of, square
 from torchmetrics import MetricCollection
 
@@ -60,3 +61,12 @@ def test_chance_is_no_class_hotspot(classes, images):
     assert sum(values) / 20 < 0.1
     planted = [set_of(square(8, 8), target=classes)] * 3
     assert metrics.WorstClassHotspot(classes + 1)(sets + planted) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", EXPECTED)
+def test_half_precision_around_a_metric_changes_nothing(kind):
+    module = torch.nn.ModuleList([kind()]).to(torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16):
+        for _ in range(300):
+            module[0].update(SETS)
+    assert module[0].compute() == pytest.approx(EXPECTED[kind], rel=1e-4)

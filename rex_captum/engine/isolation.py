@@ -1,5 +1,6 @@
 """Lets REX call a model in eval mode and leave no trace on it or on global state."""
 
+import pickle
 import random
 import sys
 import threading
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
+
+from .trace import Lineage, Trace
 
 
 @contextmanager
@@ -25,6 +27,14 @@ def random_state_kept(device: torch.device) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def random_state(device: torch.device) -> bytes:
+    """Changes with any draw from the global generators."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return pickle.dumps([random.getstate(), np.random.get_state(), *(s.numpy() for s in states)])
 
 
 @contextmanager
@@ -46,7 +56,8 @@ class IsolatedModel:
         self.device = device
         self._undo = ExitStack()
         self._adopted: set[int] = set()
-        self.has_run = False
+        self._has_run = False
+        self.lineage = Lineage()  # of the first call's output
         self.is_compiled = hasattr(forward, "_torchdynamo_orig_callable")
 
     def __enter__(self) -> "IsolatedModel":
@@ -60,21 +71,25 @@ class IsolatedModel:
     def __exit__(self, *exception: object) -> None:
         self._undo.close()
 
-    def __call__(self, *args: Any) -> Any:
-        if self.has_run:
-            return self._forward(*args)
-        with self._finding_modules(), _RefuseTrainingMode():
-            output = self._forward(*args)
-        self.has_run = True
+    def __call__(self, batch: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if self._has_run:
+            return self._forward(batch, *args, **kwargs)
+        trace = Trace(batch)
+        if isinstance(owner := getattr(self._forward, "__self__", None), nn.Module):
+            trace.enters(owner, ())  # no hook sees a forward that is called by name
+        with self._finding_modules(trace), trace:
+            output = self._forward(batch, *args, **kwargs)
+        self._has_run, self.lineage = True, trace.lineage(output)
         return output
 
     @contextmanager
-    def _finding_modules(self) -> Iterator[None]:
+    def _finding_modules(self, trace: Trace) -> Iterator[None]:
         thread = threading.get_ident()
 
-        def adopt(module: nn.Module, _args: object) -> None:
+        def adopt(module: nn.Module, args: tuple[Any, ...]) -> None:
             if threading.get_ident() == thread:
                 self._adopt(module)
+                trace.enters(module, args)
 
         with uncompiled(), nn.modules.module.register_module_forward_pre_hook(adopt):
             yield
@@ -103,20 +118,3 @@ def _restore_buffer(module: nn.Module, name: str, saved: torch.Tensor) -> None:
     # Writing to an unchanged buffer would break a backward pass that is still to come.
     if not torch.equal(buffer, saved):
         buffer.resize_as_(saved).copy_(saved)
-
-
-class _RefuseTrainingMode(TorchFunctionMode):
-    """Catches what no hook sees: functional dropout in a module whose forward is called by name."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        drops = kwargs.get("p", 0) > 0 if kwargs.get("training") is True else False
-        updates = kwargs.get("training") is True and func is nn.functional.batch_norm
-        if drops or (updates and args[1] is not None):
-            raise ValueError(
-                f"The model runs {func.__name__} in training mode, in a module that REX cannot "
-                "reach. Call .eval() on it first, or give REX the module itself."
-            )
-        return func(*args, **kwargs)

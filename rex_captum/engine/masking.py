@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .tensors import checked_baselines
+from .tensors import checked_baselines, take
 
 Removal: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
@@ -29,10 +29,10 @@ class Masker:
     """Applies a removal so that one image and mask always give the same picture."""
 
     def __init__(self, images: Tensor, removal: Removal, seed: int) -> None:
-        self.images, self.removal, self.seed = images, removal, seed
+        self.images, self.removal, self.seed = images, removal, seed % 2**64
         self.fill: Tensor | None = None
         if isinstance(removal, Fill):
-            fill = removal.fill(images, torch.Generator().manual_seed(seed))
+            fill = removal.fill(images, torch.Generator().manual_seed(self.seed))
             self.fill = checked_baselines(fill, images)
         else:
             nothing = torch.zeros_like(images[:1, :1], dtype=torch.bool)
@@ -41,9 +41,9 @@ class Masker:
 
     def __call__(self, rows: Tensor, keep: Tensor) -> Tensor:
         """Images `rows` under `keep`, which is (batch, 1, *spatial) in the images' type."""
-        batch = _take(self.images, rows)
+        batch = take(self.images, rows)
         if self.fill is not None:
-            fill = self.fill if len(self.fill) == 1 else _take(self.fill, rows)
+            fill = self.fill if len(self.fill) == 1 else take(self.fill, rows)
             return torch.lerp(fill, batch, keep, out=batch)  # exact at 0 and 1, and beats where
         if not self._is_random:
             return self._remove(batch, keep.bool())
@@ -68,10 +68,3 @@ class Masker:
             state = torch.Generator(image.device).manual_seed(self.seed).get_state()
             torch.get_device_module(image.device).set_rng_state(state, image.device)
         return self._remove(image, keep)
-
-
-def _take(images: Tensor, rows: Tensor) -> Tensor:
-    """A copy of some rows, channels-last if the source is."""
-    if not images.is_contiguous() and images.movedim(1, -1).is_contiguous():
-        return images.movedim(1, -1).index_select(0, rows).movedim(-1, 1)
-    return images.index_select(0, rows)

@@ -14,7 +14,7 @@ from .masking import Masker
 from .runner import Draw, Q, Runner
 from .superpixels import Superpixels
 from .target import Ends, Reader, Target
-from .tensors import to_device
+from .tensors import NotFinite, to_device
 
 # From the reader, scores and their image numbers to one value a row.
 Measure: TypeAlias = Callable[[Reader, Tensor, Tensor], Tensor]
@@ -45,13 +45,15 @@ class Oracle:
         self.images, self._verdict = masker.images, verdict
         rows = range(len(self.images))
         questions = [(row, region) for row in rows for region in (superpixels.grid.whole, 0)]
-        scores = self._first_scores(questions)
+        # Cloned, since a compiled model may reuse its output's memory.
+        scores = torch.cat([each.clone() for _, each in runner.run(questions, self._draw_regions)])
         broken = (scores.isnan() | scores.isposinf()).flatten(1).any(1).cpu()
         if broken.any():
             first = int(broken.nonzero()[0])
             raise _not_finite(first // 2, masked=first % 2 == 1)
         self.whole_scores = scores[::2]
-        self.reader = type(asked[0]).reader(asked, Ends(scores[::2], scores[1::2]), config)
+        ends = Ends(scores[::2], scores[1::2], runner.model.isolated.lineage)
+        self.reader = type(asked[0]).reader(asked, ends, config)
         values = self._lead_and_odds(self.reader, scores, self._numbers(questions))
         readings = list(map(Reading._make, values.tolist()))
         self.ends = list(zip(readings[::2], readings[1::2], strict=True))
@@ -68,21 +70,6 @@ class Oracle:
 
     def measure(self, questions: list[tuple[int, Region]], measure: Measure) -> np.ndarray:
         return self._round(questions, self._draw_regions, measure)
-
-    def _first_scores(self, questions: list[tuple[int, Region]]) -> Tensor:
-        try:
-            calls = self.runner.run(questions, self._draw_regions)
-            # Cloned, since a compiled model may reuse its output's memory.
-            return torch.cat([scores.clone() for _, scores in calls])
-        except (AssertionError, IndexError, RuntimeError, ValueError) as error:
-            has_run = self.runner.model.has_run
-            if self.images.ndim == 4 or has_run or isinstance(error, torch.OutOfMemoryError):
-                raise
-            raise ValueError(
-                f"The model fails on inputs of shape {tuple(self.images.shape)}, which REX takes "
-                "as signals (N, C, L) or volumes (N, C, D, H, W). Images need (N, C, H, W): add "
-                f"the batch with images[None], or a grey channel with images[:, None]. ({error})"
-            ) from error
 
     def _lead_and_odds(self, reader: Reader, scores: Tensor, images: Tensor) -> Tensor:
         values = reader.read(scores, images)
@@ -114,13 +101,13 @@ class Oracle:
         return to_device(np.array([image for image, _ in questions]), self.images.device)
 
 
-def _not_finite(image: int, masked: bool) -> ValueError:
+def _not_finite(image: int, masked: bool) -> NotFinite:
     if masked:
-        return ValueError(
+        return NotFinite(
             f"The model returns NaN or infinite scores for image {image} once pixels are removed. "
             "Check for a division by the image's own norm or spread, or use other baselines."
         )
-    return ValueError(
+    return NotFinite(
         f"The model returns NaN or infinite scores for image {image}. "
         "Check its weights, its precision and the image's normalisation."
     )

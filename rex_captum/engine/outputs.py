@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..config import REXConfig
+from .trace import Lineage
 
 # Stands for log(0) and for classes switched off with -inf, so that differences stay finite.
 LOWEST_LOGIT = -1e30
@@ -26,7 +27,9 @@ def scores_of(output: Any, batch: int) -> Tensor:
             )
         output = output["logits"]
     elif isinstance(output, tuple | list) and output:
-        output = getattr(output, "logits", output[0])
+        loss_leads = len(output) > 1 and isinstance(output[0], Tensor) and output[0].ndim == 0
+        loss_leads = loss_leads and getattr(output[1], "shape", ())[:1] == (batch,)
+        output = getattr(output, "logits", output[loss_leads])
     else:
         output = getattr(output, "logits", output)
     if isinstance(output, np.ndarray):
@@ -40,7 +43,8 @@ def scores_of(output: Any, batch: int) -> Tensor:
     if shape[:1] != (batch,):
         raise ValueError(
             f"The model returns shape {shape} for {batch} images. It must return one row for "
-            "each: check that the inputs have their batch and channel dimensions."
+            "each: check that the inputs have their batch and channel dimensions. For a model "
+            "that was traced on one image, set REXConfig(batch_size=1)."
         )
     if any(size > 1 for size in shape[2:]):
         raise ValueError(
@@ -59,8 +63,9 @@ class Head:
     probabilities: bool
 
     @classmethod
-    def of(cls, scores: Tensor, config: REXConfig, multilabel: bool) -> "Head":
-        """Decide from the scores of the whole and blank images."""
+    def of(cls, scores: Tensor, lineage: Lineage, config: REXConfig, multilabel: bool) -> "Head":
+        """Decide from the scores of the whole and blank images, and from how they were made."""
+        _refuse_features(lineage, config)
         outputs, in_range = scores.shape[1], bool(((scores >= 0) & (scores <= 1)).all())
         if config.output == "probabilities" and not in_range:
             raise ValueError(
@@ -69,14 +74,24 @@ class Head:
             )
         if config.output != "auto" or not in_range:
             return cls(outputs, config.output == "probabilities")
+        sum_to_one = bool(((scores.float().sum(1) - 1).abs() < 0.01).all())  # as bfloat16 does
+        if outputs > 1 and sum_to_one:
+            return cls(outputs, probabilities=True)
+        if not lineage.may_be_squashed:  # logits that happen to be small, as when untrained
+            return cls(outputs, probabilities=False)
         if outputs == 1:
             raise ValueError(
                 "The model's single output lies between 0 and 1, so it could be a logit or a "
                 "probability. Say which: REXConfig(output='logits') or "
                 "REXConfig(output='probabilities')."
             )
-        sum_to_one = bool(((scores.float().sum(1) - 1).abs() < 0.01).all())  # as bfloat16 does
-        return cls(outputs, sum_to_one or multilabel)
+        if not multilabel:
+            raise ValueError(
+                "The model's outputs lie between 0 and 1 but do not sum to 1, as sigmoids do. "
+                "If each is a label of its own, set REXConfig(multilabel=True). If the classes "
+                "compete, set output='probabilities', or output='logits' if that is what they are."
+            )
+        return cls(outputs, probabilities=True)
 
     def logits(self, scores: Tensor) -> Tensor:
         """Logits in single precision or better."""
@@ -90,6 +105,20 @@ class Head:
         score = _widened(score)
         off = 1 - score if self.probabilities else torch.zeros_like(score)
         return self.logits(torch.cat([off, score], 1))
+
+
+def _refuse_features(lineage: Lineage, config: REXConfig) -> None:
+    if lineage.features_come_first:
+        raise ValueError(
+            "The model returns several tensors, and the first looks like features, not logits. "
+            "Wrap it in a function that picks the logits, such as lambda x: model(x)[1]."
+        )
+    if lineage.lacks_head and config.output == "auto":
+        raise ValueError(
+            "The model has no classifier, as with timm's num_classes=0, so it returns features. "
+            "Explain it together with its head. If these are logits after all, set "
+            "REXConfig(output='logits')."
+        )
 
 
 def _widened(scores: Tensor) -> Tensor:

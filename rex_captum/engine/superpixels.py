@@ -27,7 +27,7 @@ class Superpixels:
     """Square superpixels. The last along an axis is smaller if the side does not divide it."""
 
     def __init__(self, spatial: Sequence[int], side: int, device: torch.device) -> None:
-        self.spatial = tuple(spatial)
+        self.spatial, side = tuple(spatial), min(side, max(spatial))
         shape = [-(-length // side) for length in spatial]
         if math.prod(shape) > MAX_CELLS or max(shape) > MAX_CELLS_ALONG:
             raise ValueError(

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from ..config import REXConfig
 from .outputs import lead_and_odds, scores_of
+from .trace import Lineage
 
 
 class Ends(NamedTuple):
-    """The scores of every image, whole and blank."""
+    """The scores of every image, whole and blank, and what is known of how the model made them."""
 
     whole: Tensor
     blank: Tensor
+    lineage: Lineage
 
 
 @dataclass(frozen=True)

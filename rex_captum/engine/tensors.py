@@ -8,11 +8,27 @@ import torch
 from torch import Tensor
 
 
+class NotFinite(ValueError):
+    """An image, or the model's answer for it, is NaN or infinite."""
+
+
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(array)
     if device.type == "cuda":  # from pageable memory, the copy would wait for the GPU
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def take(images: Tensor, rows: Tensor) -> Tensor:
+    """A copy of some rows, channels-last if the source is."""
+    if not images.is_contiguous() and images.movedim(1, -1).is_contiguous():
+        return images.movedim(1, -1).index_select(0, rows).movedim(-1, 1)
+    return images.index_select(0, rows)
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """Without its subclass. Some, such as MONAI's, keep notes on each row that indexing upsets."""
+    return tensor if type(tensor) is Tensor else tensor.as_subclass(Tensor)
 
 
 def has_spatial_axes(value: Any) -> bool:
@@ -27,6 +43,7 @@ def checked_baselines(baselines: Any, images: Tensor) -> Tensor:
         raise TypeError(
             f"baselines must be None, a number or a tensor, not {type(baselines).__name__}."
         )
+    baselines = plain(baselines) if isinstance(baselines, Tensor) else baselines
     fill = torch.as_tensor(0 if baselines is None else baselines, dtype=images.dtype)
     fill = broadcastable(fill.detach().to(images.device), images, "baselines")
     return finite(fill, "baselines", "Use finite values, such as 0.")
@@ -62,5 +79,5 @@ def broadcastable(tensor: Tensor, images: Tensor, name: str) -> Tensor:
 def finite(tensor: Tensor, name: str, fix: str) -> Tensor:
     # The extremes show any NaN or infinity, and need no copy of a large batch.
     if not torch.stack(tensor.aminmax()).isfinite().all():
-        raise ValueError(f"Found NaN or infinite values in {name}. {fix}")
+        raise NotFinite(f"Found NaN or infinite values in {name}. {fix}")
     return tensor

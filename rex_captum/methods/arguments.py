@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..engine.tensors import broadcastable, finite, has_spatial_axes, is_per_example, only
+from ..engine.tensors import broadcastable, finite, has_spatial_axes, is_per_example, only, plain
 from ..targets import Numbered, Target
 
 
@@ -30,12 +30,7 @@ def checked_inputs(inputs: Any) -> Tensor:
         )
     if images.numel() == 0:
         raise ValueError(f"inputs are empty, with shape {shape}. Pass at least one image.")
-    if shape[-1] in (1, 3) and min(shape[1:-1]) > 4:
-        raise ValueError(
-            f"inputs have shape {shape}, which has the channels last, but REX needs "
-            "(N, C, H, W). Use images.movedim(-1, 1)."
-        )
-    return finite(images.detach(), "inputs", "Check the preprocessing, or use nan_to_num().")
+    return finite(plain(images).detach(), "inputs", "Check the preprocessing, or use nan_to_num().")
 
 
 def checked_segments(feature_mask: Any, images: Tensor) -> Tensor | None:
@@ -47,7 +42,7 @@ def checked_segments(feature_mask: Any, images: Tensor) -> Tensor | None:
         raise TypeError(
             f"feature_mask must be a tensor, not {type(segments).__name__}. Use torch.as_tensor."
         )
-    segments = broadcastable(segments.detach(), images, "feature_mask")
+    segments = broadcastable(plain(segments).detach(), images, "feature_mask")
     if (segments != segments.long()).any() or (segments < 0).any():
         raise ValueError("feature_mask must hold integer ids from 0 up. Number each segment.")
     if (segments != segments[:, :1]).any():
@@ -96,14 +91,16 @@ def checked_extras(additional_forward_args: Any, count: int) -> tuple[Any, ...]:
                 f"A tensor in additional_forward_args has {len(extra)} rows for {count} images. "
                 "Give one row for each image, or bind a shared tensor with functools.partial."
             )
-    return extras
+    return tuple(plain(extra) if is_per_example(extra) else extra for extra in extras)
 
 
-def checked_ranking(ranking: Any, images: Tensor) -> Tensor:
+def checked_ranking(ranking: Any, images: Tensor, channel_axis: int) -> Tensor:
     """A ready map as (N, *spatial) on the CPU, from 0 to 1."""
-    maps = torch.as_tensor(only(ranking, "ranking")).detach().cpu().float()
+    maps = plain(torch.as_tensor(only(ranking, "ranking"))).detach().cpu().float()
     if maps.ndim == images.ndim - 1 and len(maps) == len(images):
         maps = maps[:, None]
+    elif maps.ndim == images.ndim:
+        maps = maps.movedim(channel_axis, 1)
     maps = finite(broadcastable(maps, images, "ranking"), "ranking", "Use nan_to_num().")
     maps = maps.mean(1).expand(len(images), *images.shape[2:]).flatten(1)
     # Negative values speak against the target, unless there are no others.
@@ -131,5 +128,5 @@ def checked_masks(masks: Any, images: Tensor) -> list[Tensor]:
             )
         if stack.dtype != torch.bool and ((stack != 0) & (stack != 1)).any():
             raise ValueError("masks must be True or 1 where a pixel is kept. Threshold them.")
-        stacks.append(stack.to("cpu", torch.bool))
+        stacks.append(plain(stack).to("cpu", torch.bool))
     return stacks

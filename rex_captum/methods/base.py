@@ -69,12 +69,17 @@ class Method(PerturbationAttribution):
             show_progress,
         )
         with self._open(call) as oracle:
-            images, superpixels = oracle.images, oracle.superpixels
-            maps = torch.empty(len(images), 1, *superpixels.spatial, dtype=images.dtype)
-            for image, values in self._cell_values(oracle, show_progress):
-                maps[image] = superpixels.to_pixels(values.ravel(), image)
-        heat = maps.to(images.device).expand_as(images).contiguous()
+            maps = self.maps(oracle, show_progress).to(oracle.images.device)
+        heat = oracle.runner.model.laid_out(maps.expand_as(oracle.images)).contiguous()
         return (heat,) if isinstance(inputs, tuple) else heat
+
+    def maps(self, oracle: Oracle, show_progress: bool) -> Tensor:
+        """Each pixel's value on the CPU: (N, 1, *spatial)."""
+        images, superpixels = oracle.images, oracle.superpixels
+        maps = torch.empty(len(images), 1, *superpixels.spatial, dtype=images.dtype)
+        for image, values in self._cell_values(oracle, show_progress):
+            maps[image] = superpixels.to_pixels(values.ravel(), image)
+        return maps
 
     def _removal_for(self, call: Call) -> Removal | None:
         use_default = self.removal is None and call.baselines is None

@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..behavior import Behavior, measure
 from ..config import REXConfig
+from ..engine.batching import default_batch_size
+from ..engine.checks import examine
 from ..engine.heap import keep_activations_on_heap
 from ..engine.isolation import IsolatedModel
 from ..engine.masking import Masker, Removal
+from ..engine.model import Model
 from ..engine.oracle import Oracle
-from ..engine.runner import Runner, default_batch_size
-from ..engine.superpixels import SuperpixelMaker, for_search
+from ..engine.runner import Runner
+from ..engine.superpixels import SuperpixelMaker, Superpixels, for_search
 from ..engine.tensors import checked_baselines
 from ..removal import Constant
 from ..search.grid import Region
@@ -24,6 +29,7 @@ from ..search.rounds import Search
 from ..search.rule import Reading
 from ..search.scheduler import schedule
 from . import arguments
+from .layout import channels_first, checked_channel_axis
 
 T = TypeVar("T")
 # Enough images under way to fill a small batch, and few enough to bound the host's memory.
@@ -53,12 +59,15 @@ def open_oracle(
     verdict: Behavior | None = None,
 ) -> Iterator[Oracle]:
     """An oracle that has read every image whole and blank. The model is isolated meanwhile."""
-    images = arguments.checked_inputs(call.inputs)
+    inputs = arguments.checked_inputs(call.inputs)
+    axis = checked_channel_axis(config.channel_axis, tuple(inputs.shape))
+    images = inputs.movedim(axis, 1)
     targets = arguments.checked_targets(call.target, len(images))
     extras = arguments.checked_extras(call.additional_forward_args, len(images))
-    segments = arguments.checked_segments(call.feature_mask, images)
     if removal is None:
-        removal = Constant(checked_baselines(call.baselines, images))
+        removal = Constant(
+            checked_baselines(channels_first(call.baselines, inputs, axis, "baselines"), images)
+        )
     elif call.baselines is not None:
         raise ValueError("baselines and removal both say what replaces a pixel. Give only one.")
     batch_size = config.batch_size or default_batch_size(images.shape[2:], images.device)
@@ -69,14 +78,29 @@ def open_oracle(
                 f"not {per_eval!r}."
             )
         batch_size = min(batch_size, per_eval * len(images))
-    superpixels = make_superpixels(images, segments, config.superpixel)
+    superpixels = make_superpixels(images, segments_of(call, images, axis), config.superpixel)
     if images.is_cpu:
         keep_activations_on_heap()
-    with IsolatedModel(forward, images.device) as model:
-        runner = Runner(model, extras, type(targets[0]).scores, batch_size)
+    with IsolatedModel(forward, images.device) as isolated:
+        model = Model(isolated, extras, type(targets[0]).scores, axis)
         masker = Masker(images, removal, config.seed)
+        sizes = examine(model, _test_pair(masker, superpixels), inputs.shape, batch_size)
         lead = None if verdict is None else partial(measure, verdict)
-        yield Oracle(runner, masker, superpixels, targets, config, lead)
+        yield Oracle(Runner(model, sizes), masker, superpixels, targets, config, lead)
+
+
+def segments_of(call: Call, images: Tensor, channel_axis: int) -> Tensor | None:
+    inputs = images.movedim(1, channel_axis)
+    feature_mask = channels_first(call.feature_mask, inputs, channel_axis, "feature_mask")
+    return arguments.checked_segments(feature_mask, images)
+
+
+def _test_pair(masker: Masker, superpixels: Superpixels) -> Tensor:
+    """The first image, whole and with only its middle kept."""
+    grid, first = superpixels.grid, torch.zeros(2, dtype=torch.long, device=masker.images.device)
+    cells = grid.to_array([grid.whole, grid.disc(grid.middle, grid.radius(0.1))])
+    keep = superpixels.expand(torch.from_numpy(cells).to(masker.images), first)
+    return masker(first, keep[:, None])
 
 
 def search_all(
@@ -99,7 +123,7 @@ def search_all(
         return oracle.read(questions)
 
     with progress(len(oracle.ends), show_progress) as bar:
-        for result in schedule(searches(), read, max(oracle.runner.batch_size, LEAST_WIDTH)):
+        for result in schedule(searches(), read, max(oracle.runner.sizes.most, LEAST_WIDTH)):
             bar.update()
             yield result
 

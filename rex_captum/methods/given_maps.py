@@ -7,38 +7,44 @@ import torch
 from torch import Tensor
 
 from ..config import REXConfig
+from ..engine.masking import Masker
 from ..engine.oracle import Oracle
+from ..engine.superpixels import for_summary
 from .arguments import checked_ranking
-from .call import Call
+from .call import Call, segments_of
 from .removal_attribution import RemovalAttribution
 
 
 def given_maps(
-    ranking: Any, oracle: Oracle, call: Call, config: REXConfig
+    ranking: Any, oracle: Oracle, call: Call, config: REXConfig, removal_given: bool
 ) -> tuple[Tensor | None, int]:
     """Maps of shape (N, *spatial), and the passes that a preset spent on each."""
     if ranking is None:
         return None, 0
-    spent = 0
-    if isinstance(ranking, str):
-        ranking, spent = _by_preset(ranking, oracle, call, config)
-    elif callable(ranking):
-        with torch.inference_mode(False), torch.enable_grad():  # it may well use gradients
+    model, before = oracle.runner.model, oracle.runner.passes
+    with torch.inference_mode(False):  # it may well use gradients
+        if isinstance(ranking, str):
+            ranking = model.laid_out(_by_preset(ranking, oracle, call, config, removal_given))
+        elif callable(ranking):
             everything = torch.arange(len(oracle.images), device=oracle.images.device)
             _, columns = oracle.reader.outputs(oracle.whole_scores, everything)
-            ranking = ranking(oracle.images.clone(), columns)
-    return checked_ranking(ranking, oracle.images), spent
+            with torch.enable_grad():
+                ranking = ranking(model.laid_out(oracle.images).clone(), columns)
+    spent = -((before - oracle.runner.passes) // len(oracle.images))
+    return checked_ranking(ranking, oracle.images, model.channel_axis), spent
 
 
-def _by_preset(name: str, oracle: Oracle, call: Call, config: REXConfig) -> tuple[Any, int]:
-    passes = 0
-
-    def counted(batch: Tensor, *extras: Any) -> Any:
-        nonlocal passes
-        passes += len(batch)
-        return oracle.runner.model(batch, *extras)
-
+@torch.no_grad()
+def _by_preset(
+    name: str, oracle: Oracle, call: Call, config: REXConfig, removal_given: bool
+) -> Tensor:
     if config.max_passes is not None:  # two are spent already
         config = replace(config, max_passes=max(config.max_passes - 2, 2))
-    maps = RemovalAttribution.preset(name, counted, config).attribute(**vars(call))
-    return maps, -(-passes // len(oracle.images))
+    runner, images, masker = oracle.runner, oracle.images, oracle.masker
+    method = RemovalAttribution.preset(name, runner.model, config)
+    if method.default_removal is not None and not removal_given:
+        masker = Masker(images, method.default_removal, config.seed)
+    segments = segments_of(call, images, runner.model.channel_axis)
+    superpixels = for_summary(images, segments, config.superpixel)
+    own = Oracle(runner, masker, superpixels, oracle.reader.targets, config)
+    return method.maps(own, call.show_progress)

@@ -45,11 +45,7 @@ class MeaningfulPerturbation(Method):
         config: REXConfig | None = None,
     ) -> None:
         super().__init__(forward_func, config, removal)
-        if not isinstance(self.removal, Fill | None):
-            raise ValueError(
-                f"Meaningful perturbation fades pixels out, which {self.removal!r} cannot do, "
-                "since it depends on the mask. Use a blur, noise or a constant."
-            )
+        _require_fill(self.removal)
         self.size, self.smoothness, self.jitter = size, smoothness, jitter
         self.steps = min(steps, (self.config.max_passes or steps + 2) - 2)
 
@@ -63,9 +59,10 @@ class MeaningfulPerturbation(Method):
             yield oracle
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
+        _require_fill(oracle.masker.removal)
         everything = torch.arange(len(oracle.images), device=oracle.images.device)
         # A backward pass needs several times the memory.
-        batches = everything.split(max(oracle.runner.batch_size // 4, 1))
+        batches = everything.split(max(oracle.runner.sizes.most // 4, 1))
         with progress(len(batches), show_progress) as bar:
             for rows in batches:
                 yield from zip(rows.tolist(), self._learn(oracle, rows).cpu().numpy(), strict=True)
@@ -107,6 +104,14 @@ class MeaningfulPerturbation(Method):
             optimizer.step()
             removed.detach().clamp_(0, 1)
         return removed.detach()
+
+
+def _require_fill(removal: Removal | None) -> None:
+    if not isinstance(removal, Fill | None):
+        raise ValueError(
+            f"Meaningful perturbation fades pixels out, which {removal!r} cannot do, "
+            "since it depends on the mask. Use a blur, noise or a constant."
+        )
 
 
 def _mean(values: Tensor) -> Tensor:

@@ -35,11 +35,13 @@ class Predictions(NamedTuple):
         targets: What `explain` would explain for each.
         scores: The model's scores, (N, outputs), on the CPU.
         classes: How many names the model's answers need.
+        precision: As on a set.
     """
 
     targets: list[Target]
     scores: Tensor
     classes: int
+    precision: str
 
 
 class REX(Method):
@@ -102,7 +104,8 @@ class REX(Method):
         )
         with self._open(call) as oracle:
             superpixels, config = oracle.superpixels, self.config
-            maps, spent = given_maps(ranking, oracle, call, config)
+            removal_given = self.removal is not None or baselines is not None
+            maps, spent = given_maps(ranking, oracle, call, config, removal_given)
             strategy: Strategy = Scripted(self.search) if self.search else Floodlights(config)
 
             def start(image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
@@ -122,15 +125,16 @@ class REX(Method):
                 sets[image] = ExplanationSet(
                     masks=masks,
                     confidences=torch.tensor(confidences, dtype=torch.float32),
-                    responsibility=landscape if maps is None else maps[image],
+                    responsibility=landscape if maps is None else _own(maps[image]),
                     target=oracle.reader.targets[image].index,
                     goal=oracle.reader.targets[image],
                     confidence=ledger.whole.probability,
                     status=outcome.status,
                     passes=ledger.passes,
                     config=config,
-                    image=images[image],
-                    fill=_seen(oracle, image, masks) if fill is None else fill[image, None],
+                    image=_own(images[image]),
+                    fill=_seen(oracle, image, masks) if fill is None else _own(fill[image, None]),
+                    precision=_precision(oracle),
                     origin=provenance(self.removal, ranking),
                 )
         return [sets[image] for image in range(len(sets))]
@@ -153,7 +157,7 @@ class REX(Method):
         call = Call(
             inputs, baselines, target, additional_forward_args, None, perturbations_per_eval
         )
-        call, masks = completed_by_sets(call, masks, self.removal)
+        call, masks = completed_by_sets(call, masks, self.removal, self.config.channel_axis or 1)
         with self._open(call) as oracle:
             return verify_masks(oracle, masks, partial(self._terms, oracle))
 
@@ -164,7 +168,7 @@ class REX(Method):
         with self._open(Call(inputs, additional_forward_args=additional_forward_args)) as oracle:
             scores = _on_host(oracle.whole_scores)
         classes = scores.shape[1] if self.config.multilabel else oracle.reader.classes
-        return Predictions(list(oracle.reader.targets), scores, classes)
+        return Predictions(list(oracle.reader.targets), scores, classes, _precision(oracle))
 
     def _terms(self, oracle: Oracle, image: int) -> Terms:
         return terms_of(*oracle.ends[image], oracle.reader.classes, self.config)
@@ -185,11 +189,20 @@ class REX(Method):
 def _seen(oracle: Oracle, image: int, masks: Tensor) -> Tensor:
     """What the model saw, where the removal depends on the mask."""
     if not len(masks):
-        return _on_host(oracle.images[:0])
+        return _own(_on_host(oracle.images[:0]))
     rows = torch.full((len(masks),), image, device=oracle.images.device)
     return _on_host(oracle.masker(rows, masks[:, None].to(oracle.images)))
 
 
+def _precision(oracle: Oracle) -> str:
+    return str(oracle.runner.model.isolated.lineage.precision).removeprefix("torch.")
+
+
+def _own(view: Tensor) -> Tensor:
+    """A view would keep its whole batch alive, and carry it into every pickle."""
+    return view.clone(memory_format=torch.contiguous_format)
+
+
 def _on_host(tensor: Tensor) -> Tensor:
-    """A copy in a precision that NumPy has."""
-    return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True)
+    """In a precision that NumPy has."""
+    return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32))

@@ -15,7 +15,9 @@ from .arguments import checked_masks
 from .call import Call
 
 
-def completed_by_sets(call: Call, masks: Any, removal: Removal | None) -> tuple[Call, Any]:
+def completed_by_sets(
+    call: Call, masks: Any, removal: Removal | None, channel_axis: int
+) -> tuple[Call, Any]:
     """Where the masks are sets: the call with their targets and fills, and their masks."""
     sets = [masks] if isinstance(masks, ExplanationSet) else masks
     if not (len(sets) and all(isinstance(each, ExplanationSet) for each in sets)):
@@ -28,7 +30,7 @@ def completed_by_sets(call: Call, masks: Any, removal: Removal | None) -> tuple[
                 f"The sets were made with the removal {made_with.pop()}. Give it to REX again."
             )
         fills = torch.broadcast_tensors(*[each.fill for each in sets])
-        call = replace(call, baselines=torch.cat(fills))
+        call = replace(call, baselines=torch.cat(fills).movedim(1, channel_axis))
     return call, [each.masks for each in sets]
 
 

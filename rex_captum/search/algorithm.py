@@ -19,6 +19,7 @@ from .strategy import Strategy
 
 ITERATIONS_TO_EXPLAIN = 1
 ITERATIONS_TO_ATTRIBUTE = 12
+MOST_ITERATIONS = 10_000
 
 
 class Outcome(NamedTuple):
@@ -65,6 +66,11 @@ def explain(
 def _rank(
     ledger: Ledger, rule: Rule, config: REXConfig, iterations: int, share: float
 ) -> Search[np.ndarray]:
+    if (config.iterations or 0) > MOST_ITERATIONS:
+        raise ValueError(
+            f"iterations={config.iterations:,} is over the limit of {MOST_ITERATIONS:,}. "
+            "A few dozen are enough for a map."
+        )
     judge = Judge(ledger, rule, share * (config.max_passes or math.inf))
     return saliency_landscape(
         judge, config.iterations or iterations, config.split_shape, config.seed

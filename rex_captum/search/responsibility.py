@@ -22,6 +22,7 @@ NEAR_EQUAL = 0.95
 MOST_REFINED = 4
 # What a part counts for, beside its responsibility, if it moves the probability but not the label.
 NON_CAUSE = 1.0
+EVENEST_SPLIT = 1e9  # beyond this, the beta distribution's arithmetic overflows
 
 
 class Blame(NamedTuple):
@@ -87,7 +88,7 @@ def refine(
 
 def partition(box: Box, cuts: int, split_shape: float, rng: random.Random) -> list[Box]:
     """Split a box at a beta-binomial point across each of its `cuts` longest axes."""
-    parts = [box]
+    parts, split_shape = [box], min(split_shape, EVENEST_SPLIT)
     for axis in sorted(range(len(box)), key=lambda axis: box[axis][0] - box[axis][1])[:cuts]:
         start, stop = box[axis]
         if stop - start > 1:

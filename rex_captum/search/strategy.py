@@ -15,6 +15,8 @@ from .judge import Judge
 from .rounds import Search, together
 from .sweep import Sweep
 
+MOST_LIGHTS = 1000
+
 
 class Strategy(Protocol):
     """Goes from a landscape to regions that have passed."""
@@ -40,7 +42,7 @@ class Floodlights:
         if config.floodlights == "independent" or config.max_overlap > 0:
             yield from together(
                 _floodlight_and_drain(judge, landscape, finds, f"{config.seed} floodlight {light}")
-                for light in range(config.max_explanations)
+                for light in range(min(config.max_explanations, MOST_LIGHTS))
             )
             if not finds:
                 yield from _drain_from(judge, judge.grid.whole, finds)

@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ..config import REXConfig
-from .files import atomic_write
+from .files import atomic_write, open_to_read
 
 T = TypeVar("T")
 FORMAT = "rex-captum explanation set"
@@ -20,6 +20,7 @@ SUFFIX = ".rex.npz"
 ARRAYS = ("masks", "confidences", "responsibility", "image", "fill")
 FACTS = (
     "target", "goal", "confidence", "status", "passes", "name", "label", "mean", "std", "origin",
+    "precision",
 )  # fmt: skip
 _DAMAGE = (
     BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error,
@@ -37,7 +38,7 @@ def write_set(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
 
 def read_set(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> T:
     """What `build` makes of the content, in today's version."""
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         try:
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             header = json.loads(archive["header"].item())
@@ -77,9 +78,9 @@ def _facts(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    """It did not tell a single output's side from a class."""
+    """It recorded no precision, and did not tell a single output's side from a class."""
     kind = "label" if header["config"].get("multilabel") else "class"
-    return header | {"goal": {"kind": kind, "index": header["target"]}}
+    return header | {"goal": {"kind": kind, "index": header["target"]}, "precision": None}
 
 
 def _arrays(archive: Mapping[str, np.ndarray]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 MAX_FEATURES = 4096
+MAX_SAMPLES = 100_000
 BLOCKS_A_SIDE = 7
 
 
@@ -68,8 +69,10 @@ class Sampled:
     samples: int = 1000
 
     def __post_init__(self) -> None:
-        if not isinstance(self.samples, int) or self.samples < 2:
-            raise ValueError(f"samples must be a whole number of at least 2, not {self.samples!r}.")
+        if not isinstance(self.samples, int) or not 2 <= self.samples <= MAX_SAMPLES:
+            raise ValueError(
+                f"samples must be a whole number from 2 to {MAX_SAMPLES:,}, not {self.samples!r}."
+            )
 
 
 @runtime_checkable

@@ -9,8 +9,8 @@ from training import Net, failures, loader, monitor, trainer
 
 from rex_captum import REX, RemovalAttribution, REXConfig
 from rex_captum.engine import oracle
+from rex_captum.engine.batching import default_batch_size
 from rex_captum.engine.oracle import Oracle
-from rex_captum.engine.runner import default_batch_size
 from rex_captum.methods import PRESETS
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -36,19 +36,20 @@ def test_channels_last_and_autocast_are_honoured(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_running_out_of_memory_halves_the_batch(device):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS out of memory")])
+def test_running_out_of_memory_halves_the_batch(device, error):
     model, images = random_cnn().double().to(device), noise(8).double().to(device)
 
     def fits(most):
         def forward(batch):
             if len(batch) > most:
-                raise torch.OutOfMemoryError
+                raise error
             return model(batch)
 
         return REX(forward, REXConfig(batch_size=64))
 
     assert_same_sets(fits(5).explain(images), fits(64).explain(images))
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(type(error)):
         fits(0).explain(images)
 
 

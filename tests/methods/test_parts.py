@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from captum.attr import FeatureAblation, Occlusion, Saliency
-from models import Planted, assert_same_sets, held, noise, random_cnn, scattered, square
+from models import CHECKS, Planted, assert_same_sets, held, noise, random_cnn, scattered, square
 from training import Net, failures, loader, monitor, trainer
 
 from rex_captum import (
@@ -240,7 +240,7 @@ def test_a_ranking_function_may_use_gradients_and_a_preset_is_counted():
     assert_same_sets(sets, REX(model).explain(images, ranking=ready))
     model.register_forward_pre_hook(lambda _, args: batches.append(len(args[0])))
     sets = REX(model).explain(images, ranking="occlusion")
-    assert sum(batches) == sum(each.passes for each in sets)
+    assert sum(batches) - CHECKS == sum(each.passes for each in sets)
 
 
 @pytest.mark.parametrize("max_passes", [None, 6])

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 import torch
-from models import assert_same_sets, assert_sufficient, noise, random_cnn
+from models import CHECKS, assert_same_sets, assert_sufficient, noise, random_cnn
 
 from rex_captum import REX, REXConfig, Status
 
@@ -90,7 +90,7 @@ def test_images_share_bounded_calls_and_passes_are_counted():
     batches = counted(model)
     sets = REX(model, REXConfig(batch_size=48)).explain(noise(80))
     assert max(batches) == 48
-    assert sum(batches) == sum(each.passes for each in sets)
+    assert sum(batches) - CHECKS == sum(each.passes for each in sets)
     assert sum(batches) / len(batches) > 24
 
 
@@ -100,11 +100,11 @@ def test_max_passes_stops_an_image_and_keeps_what_was_verified(limit):
     batches = counted(model)
     rex = REX(model, REXConfig(max_passes=limit))
     sets = rex.explain(images)
-    assert sum(batches) == sum(each.passes for each in sets)
+    assert sum(batches) - CHECKS == sum(each.passes for each in sets)
     assert max(each.passes for each in sets) <= limit
     assert Status.OUT_OF_PASSES in {each.status for each in sets}
     batches.clear()
     rex.attribute(images[:1])
-    assert sum(batches) <= limit
+    assert sum(batches) - CHECKS <= limit
     if limit >= 40:
         assert_sufficient(model, images, sets)

@@ -1,0 +1,48 @@
+"""Which batch sizes a model is given."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+# Pixels in a default batch. A CPU slows down once a batch outgrows its cache.
+CPU_PIXELS = 8 * 224 * 224
+ACCELERATOR_PIXELS = 256 * 224 * 224
+PADDED_SIZES = 4
+
+
+def default_batch_size(spatial: Sequence[int], device: torch.device) -> int:
+    pixels, most = (CPU_PIXELS, 256) if device.type == "cpu" else (ACCELERATOR_PIXELS, 1024)
+    return min(max(pixels // math.prod(spatial), 1), most)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA has an error class for it. MPS and the CPU raise a plain RuntimeError."""
+    words = ("out of memory", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(each in str(error) for each in words)
+    )
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """From `least` to `most` rows.
+
+    Attributes:
+        few: Compilers and cuDNN plan anew for each batch size, so they see only a few.
+    """
+
+    least: int
+    most: int
+    few: bool
+
+    def padded(self, count: int) -> int:
+        if self.few:
+            sizes = [self.most >> halvings for halvings in range(PADDED_SIZES)]
+            count = min(size for size in sizes if size >= count)
+        return max(count, self.least)
+
+    def below(self, size: int) -> "Sizes":
+        """After `size` rows have not fitted in memory."""
+        return replace(self, most=max(size // 2, self.least))
