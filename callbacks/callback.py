@@ -1,6 +1,7 @@
 """The Lightning callback."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,15 +20,17 @@ from rex_captum.methods import check_preset
 from rex_captum.removal import checked_removal
 
 from .figures import completed
+from .handover import Handover
 from .inputs.batches import split_batch
 from .inputs.classifier import Classifier, Settings
+from .inputs.errors import FORWARD_FN_FIX, SetupError
+from .inputs.examples import Example
 from .inputs.feed import Feed
-from .inputs.watch import FORWARD_FN_FIX
 from .loggers import moment_of
 from .presentation import Presentation
 from .processes import describe, refuse_sharding
 from .run import Run
-from .sample import Sample
+from .sample import Candidate
 from .state import Memory
 
 if TYPE_CHECKING or find_spec("lightning") is None:
@@ -40,6 +43,7 @@ else:
 
 
 DEFAULT_SAMPLE = 32
+MOST_NAMED = 20  # skipped images, in one message
 # Not a warning, which -W error would turn into the end of the run.
 _log = logging.getLogger(__name__)
 
@@ -51,20 +55,18 @@ class REXCallback(_Callback):
         num_images: The size of the sample. None explains every image, batch by batch.
         every_n_epochs: Explain on the first validation run, then on every n-th.
         config: The settings of REX.
-        forward_fn: `(module, images)` or `(images)` to logits. It gets the batch's images. By
-            default the module's `forward` is explained, on what the validation step gives it.
+        forward_fn: `(module, images)` or `(images)` to logits. It gets the batch's images, and
+            those of the step's other arguments to the model that it asks for. By default
+            the module's `forward` is explained, on what the validation step gives it.
         batch_fn: A batch to `images` or `(images, labels)`, where that is not plain to see.
         prefix: The start of every logged key.
-        dirpath: A folder in which to save every explanation set.
+        dirpath: A folder or fsspec URL in which to save every explanation set.
         mean: With `std`, the normalisation to undo in pictures.
         std: See `mean`.
         class_names: Names for pictures and saved sets.
         dataloader_idx: The one validation loader to use. By default all are pooled.
         removal: How to remove pixels, as for `REX`. By default they become 0.
         ranking: A preset's name or a function of `(images, targets)`, as for `REX.explain`.
-
-    Attributes:
-        explanations: The sample's latest sets.
     """
 
     def __init__(
@@ -91,23 +93,31 @@ class REXCallback(_Callback):
         self.num_images, self.every_n_epochs = num_images, every_n_epochs
         self.forward_fn, self.batch_fn, self.dataloader_idx = forward_fn, batch_fn, dataloader_idx
         self.prefix = prefix
-        self.explanations: list[ExplanationSet] = []
         if not (ranking is None or callable(ranking)):
             check_preset(ranking)
         self.config = checked_config(config)
         self._settings = Settings(self.config, checked_removal(removal), ranking)
-        folder = None if dirpath is None else Path(dirpath).expanduser()
+        folder = None if dirpath is None else os.path.expanduser(dirpath)
         names = None if class_names is None else list(class_names)
         self._looks = Presentation(prefix, folder, colours[0], colours[1], names)
-        self._memory = Memory()
+        self._memory, self._handover = Memory(), Handover()
+        self._explanations: list[ExplanationSet] = []
         self._trained = False  # from then on, a failure is reported and not raised
         self._feed: Feed | None = None
-        self._sample: Sample | None = None
         self._run: Run | None = None
+        self._labels: list[int] | None = None  # of the batch under way
+        self._examples: dict[Candidate, Example] = {}
+
+    @property
+    def explanations(self) -> list[ExplanationSet]:
+        """The sample's sets in the latest run. A failed run has none."""
+        self._collect()
+        return self._explanations
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """The stage, epoch, step and figures of every run so far."""
+        self._collect()
         return self._memory.history
 
     @property
@@ -115,25 +125,29 @@ class REXCallback(_Callback):
         return self._generate_state_key(prefix=self.prefix)
 
     def state_dict(self) -> dict[str, Any]:
+        self._collect()
         return self._memory.to_state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._collect()
         self._memory = Memory.from_state(state_dict)
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._collect()
+        self._handover.begin(trainer)
         if stage == "predict":
             return
         refuse_sharding(trainer.strategy)
         inherited = getattr(pl_module.forward, "__qualname__", "") == "LightningModule.forward"
         if inherited and self.forward_fn is None:
-            raise ValueError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
+            raise SetupError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
         precision = trainer.precision_plugin.forward_context
-        classifier = Classifier(pl_module, self.forward_fn, precision, self._settings)
-        self._feed, self._sample = Feed(classifier, self.batch_fn), None
-        self._trained = False
+        self._feed = Feed(Classifier(pl_module, self.forward_fn, precision, self._settings))
+        self._trained, self._examples = False, {}
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._feed = self._sample = self._run = None
+        self._feed, self._run, self._examples = None, None, {}
+        self._handover.put(trainer, self._memory.to_state(), self._explanations)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.enable_validation and trainer.is_global_zero:
@@ -156,22 +170,26 @@ class REXCallback(_Callback):
             self._memory.runs += 1
             if (self._memory.runs - 1) % self.every_n_epochs:
                 return
-        if self.num_images is None or self._sample is None or not self._sample.is_settled:
-            self._sample = Sample(self.num_images or DEFAULT_SAMPLE, self._memory.sample)
-        self._run = Run(trainer, self._feed.classifier, self._sample, self._looks)
-        with self._guarded(pl_module):
+        size = self.num_images or DEFAULT_SAMPLE
+        self._run = Run(trainer, self._feed, self._looks, self._memory, size, self._examples)
+        with self._guarded(trainer, pl_module):
             self._run.begin(audits=self.num_images is None)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        assert self._feed is not None
-        to_check = trainer.sanity_checking and dataloader_idx not in self._feed.sources
-        to_take = self._run is not None and self._run.wants_images
-        if (to_check or to_take) and self.dataloader_idx in (None, dataloader_idx):
-            with self._guarded(pl_module, fatal=not self._trained):
-                step = "test_step" if trainer.testing else "validation_step"
-                self._feed.open(batch, dataloader_idx, step)
+        feed, run = self._feed, self._run
+        assert feed is not None
+        is_active = trainer.sanity_checking or (run is not None and run.failure is None)
+        if not is_active or self.dataloader_idx not in (None, dataloader_idx):
+            return
+        with self._guarded(trainer, pl_module):
+            images, self._labels = split_batch(batch, self.batch_fn)
+            is_first = dataloader_idx not in feed.routes
+            if is_first or (run is not None and run.needs(dataloader_idx, batch_idx, len(images))):
+                feed.open(
+                    images, dataloader_idx, "test_step" if trainer.testing else "validation_step"
+                )
 
     def on_validation_batch_end(
         self,
@@ -184,55 +202,71 @@ class REXCallback(_Callback):
     ) -> None:
         if self._feed is None or not self._feed.is_open:
             return
-        with self._guarded(pl_module, fatal=not self._trained):
-            images, labels = self._feed.take(dataloader_idx)
-            self._looks.check(len(images[0]), self._feed.classifier.classes)
-        if self._run is not None and self._run.wants_images:
-            with self._guarded(pl_module):
-                self._run.scope.take(images, labels, dataloader_idx)
+        with self._guarded(trainer, pl_module):
+            seen = self._feed.take(dataloader_idx)
+            channels = seen.arguments.images.shape[self.config.channel_axis or 1]
+            self._looks.check(channels, seen.classes)
+            if self._run is None:
+                self._feed.rehearse(seen)
+            else:
+                self._run.take(seen, self._labels, dataloader_idx, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.sanity_checking:
-            return
-        # Monitors need every key in every run, so a skipped or failed one repeats the last.
-        figures = completed(self.history[-1] if self.history else {})
-        run = self._run
-        if run is None:
-            for name, value in figures.items():
-                trainer.callback_metrics.setdefault(f"{self.prefix}/{name}", torch.tensor(value))
-            return
-
-        with self._guarded(pl_module):
-            figures |= run.finish(self._memory)
-            self.explanations = list(run.sets.values())
-            self._memory.remember(run.sets)
+        assert self._feed is not None
+        if self._run is not None:
+            figures = self._finish(self._run, trainer, pl_module)
+            self.history.append(moment_of(trainer) | figures)
+            # Every process has the same values. A mean is the one reduction that all backends have.
+            pl_module.log_dict({self._key(name): figures[name] for name in figures}, sync_dist=True)
+        elif not trainer.sanity_checking:  # monitors need every key, also in a skipped run
+            fitted = [each for each in self.history if each["stage"] == "fit"]
+            for name, value in completed(fitted[-1] if fitted else {}).items():
+                trainer.callback_metrics.setdefault(self._key(name), torch.tensor(value))
         self._run = None
-        if trainer.state.fn == "fit" and run.sample.is_settled:
-            self._memory.sample = [each.id for each in run.sample.candidates]
-        figures["failed"] = float(run.failure is not None)
-        self.history.append(moment_of(trainer) | figures)
-        if run.failure is not None and trainer.is_global_zero:
-            _log.warning("REXCallback failed, and repeats its last figures. %s", run.failure)
-        pl_module.log_dict(
-            {f"{self.prefix}/{name}": value for name, value in figures.items()},
-            sync_dist=True,
-            reduce_fx="max",  # of equal values, which a mean would round
-        )
+        self._feed.forget_run()
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
+    def _finish(self, run: Run, trainer: Any, pl_module: Any) -> dict[str, float]:
+        figures, self._explanations = {"failed": 1.0}, []
+        with self._guarded(trainer, pl_module):
+            figures = run.finish()
+            self._explanations = list(run.sets.values())
+            self._memory.remember(run.sets)
+            if trainer.state.fn == "fit":
+                self._memory.sample = run.sample.candidates
+                # A shuffled loader that is cut short shows other images each time.
+                is_partial = (type(trainer.limit_val_batches), trainer.limit_val_batches) != (
+                    float,
+                    1,
+                )
+                self._examples = run.sample.examples if is_partial and self.num_images else {}
+        if trainer.is_global_zero and run.failure is not None:
+            _log.warning("REXCallback failed, and logs each figure's worst value. %s", run.failure)
+        elif trainer.is_global_zero and run.skipped:
+            named = "\n".join(run.skipped[:MOST_NAMED])
+            _log.warning("REXCallback could not explain %d images.\n%s", len(run.skipped), named)
+        return completed(figures)
+
+    def _key(self, name: str) -> str:
+        return f"{self.prefix}/{name}"
+
+    def _collect(self) -> None:
+        if (left := self._handover.take()) is not None:
+            self._memory, self._explanations = Memory.from_state(left[0]), left[1]
+
     @contextmanager
-    def _guarded(self, pl_module: Any, fatal: bool = False) -> Iterator[None]:
+    def _guarded(self, trainer: Any, pl_module: Any) -> Iterator[None]:
         """Keeps the random state, counts the time, and notes a failure unless it is fatal."""
         run, start = self._run, time.perf_counter()
         try:
             with random_state_kept(pl_module.device):
                 yield
         except Exception as error:
-            if fatal or run is None:
+            if run is None or (isinstance(error, SetupError) and not self._trained):
                 raise
             run.failure = describe(error)
         if run is not None:

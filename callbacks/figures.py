@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torchmetrics import Metric
 
-from rex_captum import ExplanationSet, Status, metrics, plotting
+from rex_captum import ExplanationSet, Status, Verification, metrics, plotting
 from rex_captum.locations import hotspot_region
+from rex_captum.methods import each_or_error
 
-from .inputs.classifier import Classifier
+from .inputs.classifier import Classifier, Trial
+from .inputs.examples import Example
 from .state import Memory
 
 MOST_SETS_PICTURED = 64
@@ -21,7 +23,7 @@ MOST_CLASSES_PICTURED = 24
 
 
 class Figure(NamedTuple):
-    missing: float  # what is logged where it has no value
+    worst: float  # logged where it has no value, so that such a run is never the best
     metric: type[Metric] | None = None  # if it is a sum over sets
 
 
@@ -29,12 +31,12 @@ FIGURES = {
     "count": Figure(0.0, metrics.ExplanationCount),
     "multi_share": Figure(0.0, metrics.MultiShare),
     "unexplained": Figure(1.0, metrics.UnexplainedShare),
-    "area": Figure(0.0, metrics.ExplanationArea),
+    "area": Figure(1.0, metrics.ExplanationArea),
     "diversity": Figure(0.0, metrics.ExplanationDiversity),
     "passes": Figure(0.0, metrics.ModelPasses),
-    "hotspot": Figure(0.0, metrics.Hotspot),
-    "hotspot_worst_class": Figure(0.0),
-    "hotspot_reliance": Figure(0.0),
+    "hotspot": Figure(1.0, metrics.Hotspot),
+    "hotspot_worst_class": Figure(1.0),
+    "hotspot_reliance": Figure(1.0),
     "retained": Figure(0.0),
     "seconds": Figure(0.0),
     "failed": Figure(0.0),
@@ -43,7 +45,7 @@ FIGURES = {
 
 def completed(values: Mapping[str, Any]) -> dict[str, float]:
     """Every figure, since monitors need each in every run. An older checkpoint may lack some."""
-    return {name: values.get(name, figure.missing) for name, figure in FIGURES.items()}
+    return {name: values.get(name, figure.worst) for name, figure in FIGURES.items()}
 
 
 class Tally:
@@ -73,7 +75,8 @@ class Tally:
             metric.merge_state(other.metrics[name])
 
     def figures(self) -> dict[str, float]:
-        return {name: float(metric.compute()) for name, metric in self.metrics.items()}
+        """Those that have a value."""
+        return {name: float(each.compute()) for name, each in self.metrics.items() if each.has_data}
 
     def pictures(
         self, sets: Sequence[ExplanationSet], class_names: Sequence[str] | None
@@ -98,31 +101,35 @@ class Tally:
 
 
 def still_passing(
-    classifier: Classifier, sets: Mapping[str, ExplanationSet], memory: Memory
+    classifier: Classifier, own: Iterable[tuple[Example, ExplanationSet]], memory: Memory
 ) -> list[bool]:
     """For each of the previous run's masks, whether it still passes."""
     trials = []
-    for key, each in sets.items():
-        if key in memory.previous:
-            masks, target = memory.recall(key)
-            trials.append((each.image, masks, replace(each.goal, index=target)))
-    return [passed for each in classifier.verify(trials) for passed in each.passed.tolist()]
+    for example, each in own:
+        if (key := each.origin["image"]) in memory.previous:
+            masks, target = memory.recall(key, each.responsibility.shape)
+            trials.append(Trial(example, masks, replace(each.goal, index=target)))
+    return [passed for each in _verified(classifier, trials) for passed in each.passed.tolist()]
 
 
 def changed_without_hotspot(
-    classifier: Classifier, sets: Sequence[ExplanationSet], locations: torch.Tensor
+    classifier: Classifier, own: Iterable[tuple[Example, ExplanationSet]], locations: torch.Tensor
 ) -> list[bool]:
     """For each image, whether its prediction changes when the hotspot is masked."""
-    if not locations.any():
-        return []
     trials = [
-        (each.image, ~hotspot_region(locations, each.image.shape[1:])[None], each.goal)
-        for each in sets
-        if each.status is not Status.NOT_PREDICTED
+        Trial(example, ~hotspot_region(locations, each.responsibility.shape)[None], each.goal)
+        for example, each in own
+        if each.status is not Status.NOT_PREDICTED and locations.any()
     ]
-    return [bool(each.leads < 0) for each in classifier.verify(trials)]
+    return [bool(each.leads < 0) for each in _verified(classifier, trials)]
 
 
-def share(by_rank: Iterable[list[bool]]) -> float:
-    outcomes = [outcome for some in by_rank for outcome in some]
-    return sum(outcomes) / max(len(outcomes), 1)
+def shares(**outcomes: Iterable[list[bool]]) -> dict[str, float]:
+    """For each name with any outcome on any process, the share that are true."""
+    pooled = {name: [each for some in ranks for each in some] for name, ranks in outcomes.items()}
+    return {name: sum(values) / len(values) for name, values in pooled.items() if values}
+
+
+def _verified(classifier: Classifier, trials: Sequence[Trial]) -> list[Verification]:
+    results = each_or_error(classifier.verify, trials)
+    return [each for each in results if not isinstance(each, Exception)]

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import count
-from pathlib import Path
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 from matplotlib.image import imsave
 
-from rex_captum.storage import atomic_write
+from rex_captum.storage import atomic_write, claim_folder
 
 
 def log_pictures(
@@ -34,22 +33,18 @@ def log_pictures(
             for tag, picture in tagged.items():
                 logger.experiment.log_image(logger.run_id, picture, key=_plain(tag), step=step)
         elif not trainer.fast_dev_run:
-            folder = Path(getattr(logger, "log_dir", None) or trainer.default_root_dir)
+            folder = getattr(logger, "log_dir", None) or trainer.default_root_dir
             for name, picture in pictures.items():
                 with atomic_write(
-                    folder / _plain(prefix) / f"{name}-{_moment(trainer)}.png"
+                    f"{folder}/{_plain(prefix)}/{name}-{_moment(trainer)}.png"
                 ) as file:
                     imsave(file, picture, format="png")
 
 
-def new_folder(dirpath: Path, prefix: str, trainer: Any) -> Path:
+def new_folder(dirpath: str, prefix: str, trainer: Any) -> str:
     """A folder for one run's sets. No earlier run's is reused."""
-    for version in count():
-        name = f"{_plain(prefix)}-{_moment(trainer)}" + (f"-v{version}" if version else "")
-        if not (dirpath / name).exists():
-            break
-    (dirpath / name).mkdir(parents=True)
-    return dirpath / name
+    first = f"{dirpath.rstrip('/')}/{_plain(prefix)}-{_moment(trainer)}"
+    return next(filter(claim_folder, chain([first], (f"{first}-v{n}" for n in count(1)))))
 
 
 def moment_of(trainer: Any) -> dict[str, Any]:

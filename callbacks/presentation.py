@@ -2,28 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from rex_captum import ExplanationSet
 from rex_captum.drawing import checked_colours
 
+from .inputs.errors import SetupError
 from .loggers import moment_of
 
 
 @dataclass(frozen=True)
 class Presentation:
     prefix: str
-    dirpath: Path | None
+    dirpath: str | None
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
     class_names: Sequence[str] | None
 
     def check(self, channels: int, classes: int) -> None:
         if self.mean is not None:
-            checked_colours(self.mean, self.std, channels)
+            try:
+                checked_colours(self.mean, self.std, channels)
+            except ValueError as error:
+                raise SetupError(error) from None
         if self.class_names is not None and len(self.class_names) != classes:
-            raise ValueError(
+            raise SetupError(
                 f"class_names has {len(self.class_names)} names, but the model has {classes} "
                 "classes. Give one for each."
             )

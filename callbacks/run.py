@@ -1,82 +1,146 @@
 """One run of the callback: take images, explain them, and agree on the figures."""
 
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rex_captum import ExplanationSet
+from rex_captum.methods import each_or_error
 
-from .figures import Tally, changed_without_hotspot, share, still_passing
-from .inputs.classifier import Classifier
+from .figures import Tally, changed_without_hotspot, shares, still_passing
+from .inputs.classifier import Answer
+from .inputs.errors import Mismatch
+from .inputs.examples import Example
+from .inputs.feed import Feed, Seen
+from .inputs.places import Places
 from .loggers import log_pictures, new_folder
 from .presentation import Presentation
-from .processes import Failed, everywhere
-from .sample import Candidate, Sample
+from .processes import Failed, describe, everywhere
+from .progress import showing_progress
+from .sample import Candidate, Sample, fingerprints
 from .scopes import Audit, Scope, Survey
 from .state import Memory
 
 
 class Run:
-    """Every process must call `begin` and `finish`."""
+    """Every process must call `begin` and `finish`.
+
+    Args:
+        size: That of the sample.
+        unseen: The last run's examples, to stand in for those that do not come in this one.
+    """
 
     scope: Scope
 
     def __init__(
-        self, trainer: Any, classifier: Classifier, sample: Sample, looks: Presentation
+        self,
+        trainer: Any,
+        feed: Feed,
+        looks: Presentation,
+        memory: Memory,
+        size: int,
+        unseen: Mapping[Candidate, Example],
     ) -> None:
-        self.trainer, self.classifier, self.sample, self.looks = trainer, classifier, sample, looks
+        self.trainer, self.feed, self.looks, self.memory = trainer, feed, looks, memory
+        self.classifier, self.places, self._unseen = feed.classifier, Places(trainer), unseen
+        # Other stages may have other data, in which a place means nothing.
+        is_fit = trainer.state.fn == "fit"
+        earlier = [
+            each if is_fit and self.places.knows(each.place) else each._replace(place=None)
+            for each in memory.sample
+        ]
+        self.sample = Sample(size, earlier)
         self.failure: str | None = None
+        self.skipped: list[str] = []
         self.seconds = 0.0
         self.sets: dict[str, ExplanationSet] = {}
 
-    @property
-    def wants_images(self) -> bool:
-        return self.failure is None and not self.sample.is_settled
-
     def begin(self, audits: bool) -> None:
-        parts = self.trainer, self.sample, self._explain, everywhere(self._new_folder)[0]
-        self.scope = Audit(*parts, lambda: self.classifier.classes) if audits else Survey(*parts)
+        kind = Audit if audits else Survey
+        self.scope = kind(self.trainer, self.sample, self._explain, everywhere(self._new_folder)[0])
 
-    def finish(self, memory: Memory) -> dict[str, float]:
-        """The figures, the same on every process, which also leaves the sample's sets in `sets`."""
+    def needs(self, loader: int, batch_index: int, count: int) -> bool:
+        return self.scope.needs(self.places.of(loader, batch_index, count))
+
+    def take(self, seen: Seen, labels: list[int] | None, loader: int, batch_index: int) -> None:
+        images = seen.arguments.images
+        ids = fingerprints(images)
+        contents = ids if _equal(images, seen.raw) else fingerprints(seen.raw)
+        places = self.places.of(loader, batch_index, len(images))
+        candidates = [
+            self.sample.recognise(Candidate(key, False, (label, loader), content, place))
+            for key, label, content, place in zip(
+                ids, labels or [0] * len(ids), contents, places, strict=True
+            )
+        ]
+        self.scope.take(candidates, seen.example, self.places.loaders[loader], seen.classes)
+        stale = [
+            (each._replace(is_stale=True), example.without_answers())
+            for each, example in self._unseen.items()
+            if (each.place, each.group[1], example.image.shape) == (None, loader, images.shape[1:])
+        ]
+        self.sample.offer([each for each, _ in stale], lambda at: stale[at][1])
+
+    def finish(self) -> dict[str, float]:
+        """The figures that have a value, the same on every process. It also fills `sets`."""
         start = time.perf_counter()
-        candidates = everywhere(self._own_candidates)
-        if not self.sample.is_settled:
-            self.sample.settle(candidates, self.trainer.global_rank)
-        if not self.sample.candidates:
-            raise Failed("The validation run gave it no images. Check dataloader_idx.")
-
+        self.sample.settle(everywhere(self._own_candidates), self.trainer.global_rank)
         by_rank = everywhere(self.scope.own_sets)
-        own = by_rank[self.trainer.global_rank]
+        self.skipped = [each for some in everywhere(lambda: self.skipped) for each in some]
         found = {key: each for some in by_rank for key, each in some.items()}
-        self.sets = {each.id: found[each.id] for each in self.sample.candidates}
+        if not found:
+            nothing = "The validation run gave it no images. Check dataloader_idx."
+            raise Failed(
+                f"No image could be explained. {self.skipped[0]}" if self.skipped else nothing
+            )
+        self.sets = {each.id: found[each.id] for each in self.sample.candidates if each.id in found}
         tally = self.scope.conclude(self.sets)
-        retained = everywhere(lambda: still_passing(self.classifier, own, memory))
-        reliance = everywhere(
-            lambda: changed_without_hotspot(self.classifier, list(own.values()), tally.locations)
-        )
+        own = [(x, found[each.id]) for each, x in self.sample.examples.items() if each.id in found]
+        with self._validated_weights():
+            retained = everywhere(lambda: still_passing(self.classifier, own, self.memory))
+            reliance = everywhere(
+                lambda: changed_without_hotspot(self.classifier, own, tally.locations)
+            )
         everywhere(lambda: self._draw(tally))
-        return tally.figures() | {
-            "retained": share(retained),
-            "hotspot_reliance": share(reliance),
-            "seconds": max(everywhere(lambda: self.seconds + time.perf_counter() - start)),
-        }
+        seconds = max(everywhere(lambda: self.seconds + time.perf_counter() - start))
+        figures = tally.figures() | shares(retained=retained, hotspot_reliance=reliance)
+        return figures | {"seconds": seconds}
 
     def _own_candidates(self) -> list[Candidate]:
         if self.failure is not None:
             raise Failed(self.failure)
         return self.sample.candidates
 
-    def _explain(self, images: Sequence[Tensor], keys: Sequence[str]) -> list[ExplanationSet]:
-        bar = self.trainer.progress_bar_callback
-        show = self.trainer.is_global_zero and bar is not None and getattr(bar, "is_enabled", True)
-        sets = zip(self.classifier.explain(images, show), keys, strict=True)
-        return [self.looks.dress(each, key, self.trainer) for each, key in sets]
+    def _validated_weights(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.feed.weights is None else self.feed.weights.in_place()
 
-    def _new_folder(self) -> Path | None:
+    def _explain(
+        self, candidates: Sequence[Candidate], examples: Sequence[Example]
+    ) -> list[ExplanationSet | None]:
+        with self._validated_weights(), showing_progress(self.trainer, len(examples)) as show:
+            answers = zip(examples, each_or_error(self.classifier.answers, examples), strict=True)
+            wrong = [
+                isinstance(got, Answer) and not each.agrees_with(*got) for each, got in answers
+            ]
+            if any(wrong):
+                raise Mismatch(sum(wrong), len(wrong))
+            results = each_or_error(lambda some: self.classifier.explain(some, show), examples)
+        sets: list[ExplanationSet | None] = []
+        for candidate, result in zip(candidates, results, strict=True):
+            if isinstance(result, Exception):
+                # It failed alone, so the number in the message is not its own.
+                cause = describe(result).replace("for image 0", "for it")
+                self.skipped.append(f"Skipped {candidate}: {cause}")
+                sets.append(None)
+            else:
+                sets.append(self.looks.dress(result, candidate.id, self.trainer))
+        return sets
+
+    def _new_folder(self) -> str | None:
         if self.looks.dirpath is None or not self.trainer.is_global_zero:
             return None
         return new_folder(self.looks.dirpath, self.looks.prefix, self.trainer)
@@ -85,3 +149,7 @@ class Run:
         if self.trainer.is_global_zero:
             pictures = tally.pictures(list(self.sets.values()), self.looks.class_names)
             log_pictures(self.trainer, self.looks.prefix, pictures, tally.counts.elements())
+
+
+def _equal(first: Tensor, second: Tensor) -> bool:
+    return first.dtype == second.dtype and torch.equal(first, second)

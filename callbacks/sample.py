@@ -2,11 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from .inputs.examples import Example
+from .inputs.places import Place
 
 _MULTIPLIER = 6364136223846793005
 _PIXELS_AT_ONCE = 2**22
@@ -25,8 +28,23 @@ def fingerprints(images: Tensor) -> list[str]:
 
 
 class Candidate(NamedTuple):
+    """One example of the validation data.
+
+    Attributes:
+        id: The fingerprint of the model's input when the example was first chosen.
+        is_stale: It did not come in this run, and stands as an earlier run saw it.
+        group: Its label and loader.
+        content: The fingerprint of the batch's image, before the step prepared it.
+    """
+
     id: str
-    group: tuple[int, int]  # label and loader
+    is_stale: bool = False
+    group: tuple[int, int] = (0, 0)
+    content: str = ""
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        return str(self.place or f"the image with id {self.id}")
 
 
 def choose(candidates: Iterable[Candidate], size: int, wanted: Collection[str]) -> list[Candidate]:
@@ -36,34 +54,49 @@ def choose(candidates: Iterable[Candidate], size: int, wanted: Collection[str]) 
     """
     taken: Counter[tuple[int, int]] = Counter()
     turns = {}
-    for candidate in sorted(candidates, key=lambda each: (each.id not in wanted, each)):
-        if candidate.id not in turns:  # DDP pads with duplicates
-            turns[candidate.id] = candidate.id not in wanted, taken[candidate.group], candidate
-            taken[candidate.group] += 1
+    for each in sorted(candidates, key=lambda c: (c.id not in wanted, c[:4], c.place or ())):
+        if each.id not in turns:  # DDP pads with duplicates
+            turns[each.id] = each.id not in wanted, taken[each.group], each
+            taken[each.group] += 1
     return [candidate for *_, candidate in sorted(turns.values())[:size]]
 
 
 class Sample:
-    """The best candidates that this process has seen, each with something to keep."""
+    """The best candidates that this process has seen in one run, each with its example.
 
-    def __init__(self, size: int, wanted: Collection[str]) -> None:
-        self.size, self.wanted = size, set(wanted)
+    Args:
+        earlier: The last run's sample, which this one keeps to as far as it comes again.
+    """
+
+    def __init__(self, size: int, earlier: Sequence[Candidate]) -> None:
+        self.size, self.wanted = size, {each.id for each in earlier}
         self.candidates: list[Candidate] = []
-        self.kept: dict[str, Any] = {}  # images, or in an audit their sets
-        self.is_settled = False
+        self.examples: dict[Candidate, Example] = {}
+        self._by_place = {each.place: each.id for each in earlier if each.place}
+        self._by_content = {each.content: each.id for each in earlier if not each.place}
 
-    def offer(self, candidates: list[Candidate]) -> list[int]:
-        """Returns the places of the candidates that got in. The caller adds those to `kept`."""
-        self.candidates = choose(self.candidates + candidates, self.size, self.wanted)
-        chosen = {candidate.id for candidate in self.candidates}
-        self.kept = {key: value for key, value in self.kept.items() if key in chosen}
-        return [place for place, candidate in enumerate(candidates) if candidate.id in chosen]
+    def needs(self, places: Sequence[Place | None]) -> bool:
+        """Whether a batch can matter. A full sample of known places needs only those."""
+        is_fixed = len(self._by_place) == self.size and None not in places
+        return not is_fixed or any(place in self._by_place for place in places)
+
+    def recognise(self, new: Candidate) -> Candidate:
+        """With the id that it had, if it was in the earlier sample."""
+        known = self._by_place.get(new.place) if new.place else None
+        return new._replace(id=known or self._by_content.get(new.content, new.id))
+
+    def offer(self, candidates: Sequence[Candidate], example: Callable[[int], Example]) -> None:
+        """`example` makes that of the candidate with a given index."""
+        self.candidates = choose([*self.candidates, *candidates], self.size, self.wanted)
+        self.examples = {
+            each: self.examples.get(each) or example(candidates.index(each))
+            for each in self.candidates
+        }
 
     def settle(self, by_rank: list[list[Candidate]], rank: int) -> None:
         """Agree on one sample, ordered by class. An image stays with the first rank to have it."""
         chosen = choose([each for some in by_rank for each in some], self.size, self.wanted)
         self.candidates = sorted(chosen, key=lambda each: (each.group, each.id))
-        elsewhere = {each.id for some in by_rank[:rank] for each in some}
-        mine = [each.id for each in self.candidates if each.id not in elsewhere]
-        self.kept = {key: self.kept[key] for key in mine if key in self.kept}
-        self.is_settled = True
+        elsewhere = {each for some in by_rank[:rank] for each in some}
+        mine = [each for each in self.candidates if each in self.examples and each not in elsewhere]
+        self.examples = {each: self.examples[each] for each in mine}

@@ -1,24 +1,29 @@
 """What the callback carries from one run to the next, and into checkpoints. It holds no pixels."""
 
 import base64
+import copy
 import zlib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from rex_captum import ExplanationSet
 
-VERSION = 1
+from .inputs.places import Place
+from .sample import Candidate
+
+VERSION = 2
 
 
 @dataclass
 class Memory:
     runs: int = 0  # validation runs of fit, skipped ones included
-    sample: list[str] = field(default_factory=list)
+    sample: list[Candidate] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     previous: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -33,15 +38,20 @@ class Memory:
             if len(each)
         }
 
-    def recall(self, key: str) -> tuple[Tensor, int]:
-        """The previous run's masks for an image, and their class."""
+    def recall(self, key: str, spatial: Sequence[int]) -> tuple[Tensor, int]:
+        """The previous run's masks for an image, at its size now, and their class."""
         stored = self.previous[key]
         packed = np.frombuffer(zlib.decompress(base64.b64decode(stored["masks"])), np.uint8)
         bits = np.unpackbits(packed, count=int(np.prod(stored["shape"]))).reshape(stored["shape"])
-        return torch.from_numpy(bits).bool(), stored["target"]
+        masks = interpolate(torch.from_numpy(bits)[None].float(), spatial, mode="nearest-exact")
+        return masks[0].bool(), stored["target"]
 
     def to_state(self) -> dict[str, Any]:
-        return {"version": VERSION, **asdict(self)}
+        sample = [
+            {"id": each.id, "content": each.content, "place": each.place and list(each.place)}
+            for each in self.sample
+        ]
+        return copy.deepcopy({"version": VERSION, **vars(self), "sample": sample})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Memory":
@@ -50,4 +60,15 @@ class Memory:
                 f"The checkpoint's REXCallback state has version {state['version']}, and this "
                 f"rex-captum reads up to {VERSION}. Upgrade to a newer rex-captum."
             )
-        return cls(state["runs"], list(state["sample"]), list(state["history"]), state["previous"])
+        if state["version"] == 1:  # it knew an example by its id alone
+            sample = [Candidate(key, content=key) for key in state["sample"]]
+        else:
+            sample = [
+                Candidate(
+                    each["id"],
+                    content=each["content"],
+                    place=each["place"] and Place(*each["place"]),
+                )
+                for each in state["sample"]
+            ]
+        return cls(state["runs"], sample, list(state["history"]), state["previous"])

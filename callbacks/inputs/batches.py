@@ -6,7 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from rex_captum.engine import has_spatial_axes
+from rex_captum.engine import has_spatial_axes, plain
+
+from .errors import SetupError
 
 IMAGE_KEYS = {"image", "images", "img", "input", "inputs", "pixel_values", "x"}
 LABEL_KEYS = {"label", "labels", "target", "targets", "y"}
@@ -23,7 +25,7 @@ def split_batch(
     candidates = [each for each in candidates if each[1].ndim == most_axes]
     candidates = [each for each in candidates if each[1].is_floating_point()] or candidates
     if len(candidates) != 1:
-        raise ValueError(
+        raise SetupError(
             f"REXCallback cannot tell which tensor holds the images: "
             f"{'the batch' if batch_fn is None else 'the result of batch_fn'} has shapes "
             f"{[tuple(tensor.shape) for _, tensor in tensors]}. Pass a batch_fn that takes a "
@@ -41,7 +43,7 @@ def split_batch(
 
 def _tensors(value: Any, key: Any = None) -> Iterator[tuple[Any, Tensor]]:
     if isinstance(value, Tensor):
-        yield key, value
+        yield key, plain(value)
     elif isinstance(value, Mapping) or is_dataclass(value):
         for name, inner in (value if isinstance(value, Mapping) else vars(value)).items():
             yield from _tensors(inner, name)

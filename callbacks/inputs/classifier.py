@@ -1,21 +1,21 @@
 """A LightningModule as the function that REX explains."""
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import groupby, islice
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rex_captum import REX, ExplanationSet, REXConfig, Verification
-from rex_captum.engine import IsolatedModel, scores_of
 from rex_captum.removal import Removal
 from rex_captum.targets import Target
 
-from .watch import CHECKED_IMAGES, FORWARD_FN_FIX
+from .arguments import Arguments, asked_for, parameters_of, required
+from .examples import Example
 
+T = TypeVar("T")
 IMAGES_ON_DEVICE = 128
 
 
@@ -25,74 +25,106 @@ class Settings(NamedTuple):
     ranking: str | Callable[[Tensor, Tensor], Tensor] | None
 
 
-class Classifier(nn.Module):
+class Trial(NamedTuple):
+    example: Example
+    masks: Tensor
+    target: Target
+
+
+class Answer(NamedTuple):
+    scores: Tensor
+    is_half: bool
+
+
+class _Group(NamedTuple):
+    """Examples that share a call of REX."""
+
+    places: list[int]
+    model: nn.Module
+    images: Tensor
+    rows: Tensor | None
+
+
+@dataclass(frozen=True)
+class Classifier:
     """Runs the module, never its DDP wrapper, in the Trainer's precision."""
 
-    def __init__(
-        self,
-        module: nn.Module,
-        forward_fn: Callable[..., Any] | None,
-        precision: Callable[[], AbstractContextManager[Any]],
-        settings: Settings,
-    ) -> None:
+    module: Any
+    forward_fn: Callable[..., Any] | None
+    precision: Callable[[], AbstractContextManager[Any]]
+    settings: Settings
+
+    def answers(self, examples: Sequence[Example]) -> list[Answer]:
+        config = replace(self.settings.config, output="logits")  # their meaning does not matter
+
+        def work(group: _Group) -> list[Answer]:
+            rex = REX(group.model, config, removal=self.settings.removal)
+            found = rex.predict(group.images, group.rows)
+            return [Answer(row, found.precision.endswith("16")) for row in found.scores]
+
+        return self._by_group(examples, work)
+
+    def explain(self, examples: Sequence[Example], show_progress: bool) -> list[ExplanationSet]:
+        def work(group: _Group) -> list[ExplanationSet]:
+            return self._rex(group).explain(
+                group.images,
+                additional_forward_args=group.rows,
+                show_progress=show_progress,
+                ranking=self.settings.ranking,
+            )
+
+        return self._by_group(examples, work)
+
+    def verify(self, trials: Sequence[Trial]) -> list[Verification]:
+        def work(group: _Group) -> list[Verification]:
+            _, masks, targets = zip(*[trials[place] for place in group.places], strict=True)
+            return self._rex(group).verify(group.images, masks, None, list(targets), group.rows)
+
+        return self._by_group([each.example for each in trials], work)
+
+    def _rex(self, group: _Group) -> REX:
+        return REX(group.model, self.settings.config, removal=self.settings.removal)
+
+    def _by_group(self, examples: Sequence[Example], work: Callable[[_Group], list[T]]) -> list[T]:
+        results: dict[int, T] = {}
+        for group in self._groups(examples):
+            results.update(zip(group.places, work(group), strict=True))
+        return [results[place] for place in range(len(examples))]
+
+    def _groups(self, examples: Sequence[Example]) -> Iterator[_Group]:
+        waiting = list(range(len(examples)))
+        while waiting:
+            first = examples[waiting[0]].arguments
+            alike = [place for place in waiting[1:] if first.joins(examples[place].arguments)]
+            places = [waiting[0], *alike[: IMAGES_ON_DEVICE - 1]]
+            waiting = sorted(set(waiting) - set(places))
+            arguments = Arguments.join([examples[place].arguments for place in places])
+            # Integer images are masked as floats, and turned back for the model.
+            images = arguments.images.to(self.module.device)
+            images = images if images.is_floating_point() else images.float()
+            rows = torch.arange(len(places), device=images.device) if arguments.rows else None
+            yield _Group(places, _Forward(self, arguments), images, rows)
+
+
+class _Forward(nn.Module):
+    """Gives each masked image the other arguments of the image that it was made from."""
+
+    def __init__(self, classifier: Classifier, arguments: Arguments) -> None:
         super().__init__()
-        self.module, self.precision, self.settings = module, precision, settings
-        self.forward_fn = forward_fn
-        self.wants_module = forward_fn is not None and _required_arguments(forward_fn) == 2
-        self.like = torch.empty(0)  # the device and type of the model's input
-        self.classes = 0
+        self.module, self.forward_fn = classifier.module, classifier.forward_fn
+        self.precision, self.arguments = classifier.precision, arguments
+        parameters = [] if self.forward_fn is None else parameters_of(self.forward_fn)
+        self.wants_module = len(required(parameters)) > 1
+        self.wants_module &= not isinstance(self.forward_fn, nn.Module)
+        self.wanted = parameters[1 + self.wants_module :]
 
-    def forward(self, images: Tensor) -> Any:
-        images = images.to(self.like.dtype)
+    def forward(self, images: Tensor, rows: Tensor | None = None) -> Any:
+        images = images.to(self.arguments.images.dtype)
+        if self.forward_fn is None:
+            function, (args, kwargs) = self.module, self.arguments.call(images, rows)
+        else:
+            function = self.forward_fn
+            others, kwargs = asked_for(self.wanted, *self.arguments.others(rows))
+            args = [*[self.module] * self.wants_module, images, *others]
         with self.precision():
-            if self.forward_fn is None:
-                return self.module(images)
-            if self.wants_module:
-                return self.forward_fn(self.module, images)
-            return self.forward_fn(images)
-
-    def check(self, images: Tensor) -> Tensor:
-        """The scores of the first images, so that a wrong setup fails before any training."""
-        self.like, images = images.new_empty(0), images[:CHECKED_IMAGES].clone()
-        try:
-            with IsolatedModel(self, images.device) as model:
-                scores = scores_of(model(images), len(images))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            raise ValueError(
-                f"REXCallback could not classify images of shape {tuple(images.shape)}: "
-                f"{type(error).__name__}: {error}\n{FORWARD_FN_FIX}"
-            ) from error
-        self.classes = max(scores.shape[1], 2)
-        return scores
-
-    def explain(self, images: Sequence[Tensor], show_progress: bool) -> list[ExplanationSet]:
-        config, removal, ranking = self.settings
-        rex = REX(self, config, removal=removal)
-        return [
-            each
-            for batch in self._batches(images)
-            for each in rex.explain(batch, show_progress=show_progress, ranking=ranking)
-        ]
-
-    def verify(self, trials: Sequence[tuple[Tensor, Tensor, Target]]) -> list[Verification]:
-        """Each trial is an image, a stack of masks and a target."""
-        config, removal, _ = self.settings
-        results: list[Verification] = []
-        for batch in self._batches(image for image, _, _ in trials):
-            _, masks, targets = zip(*trials[len(results) : len(results) + len(batch)], strict=True)
-            results += REX(self, config, removal=removal).verify(batch, masks, target=list(targets))
-        return results
-
-    def _batches(self, images: Iterable[Tensor]) -> Iterator[Tensor]:
-        # Integer images are masked as floats, and turned back in forward.
-        dtype = self.like.dtype if self.like.is_floating_point() else torch.float32
-        for _, alike in groupby(images, lambda image: image.shape):
-            while chunk := list(islice(alike, IMAGES_ON_DEVICE)):
-                yield torch.stack(chunk).to(self.like.device, dtype)
-
-
-def _required_arguments(function: Callable[..., Any]) -> int:
-    parameters = inspect.signature(function).parameters.values()
-    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+            return function(*args, **kwargs)

@@ -1,48 +1,74 @@
 """Takes the model's input from validation batches, without touching the loader."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from .batches import split_batch
+from rex_captum.methods import each_or_error
+
+from .arguments import Arguments
 from .classifier import Classifier
-from .watch import Recording, find_source, record_next_step, refuse_embedding
+from .examples import Example
+from .routes import Route, checked_rows, find_route
+from .watch import Recording, record_next_step
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One batch, as it came from the loader and as the model got it."""
+
+    raw: Tensor
+    arguments: Arguments
+    example: Callable[[int], Example]
+    classes: int
 
 
 class Feed:
     """Call `open` before a validation step and `take` after it."""
 
-    def __init__(self, classifier: Classifier, batch_fn: Callable[[Any], Any] | None) -> None:
-        self.classifier, self.batch_fn = classifier, batch_fn
-        self.sources: dict[int, nn.Module | None] = {}  # for each loader that has been checked
-        self._batch: tuple[Tensor, list[int] | None] | None = None
-        self._seen = Recording()
+    def __init__(self, classifier: Classifier) -> None:
+        self.classifier = classifier
+        self.routes: dict[int, Route] = {}  # for each loader that has been checked
+        self.weights: Weights | None = None  # of this run
+        self._open: tuple[Tensor, Recording] | None = None
 
     @property
     def is_open(self) -> bool:
-        return self._batch is not None
+        return self._open is not None
 
-    def open(self, batch: Any, loader: int, step: str) -> None:
-        images, labels = split_batch(batch, self.batch_fn)
-        self._batch = images.detach().clone(), labels  # the step may change it in place
-        needs_watching = loader not in self.sources or self.sources[loader] is not None
-        if needs_watching and self.classifier.forward_fn is None:
-            self._seen = record_next_step(self.classifier.module, step)
+    def open(self, images: Tensor, loader: int, step: str) -> None:
+        is_exact = loader in self.routes and self.routes[loader].is_exact
+        seen = Recording(len(images), not is_exact, wants_weights=self.weights is None)
+        self._open = images.detach().clone(), seen  # the step may change them in place
+        record_next_step(self.classifier.module, step, seen)
 
-    def take(self, loader: int) -> tuple[Tensor, list[int] | None]:
-        """The images as the model must be given them, and their labels."""
-        assert self._batch is not None
-        (images, labels), seen = self._batch, self._seen
-        self._batch, self._seen = None, Recording()
-        source = self.sources.get(loader)
-        if loader not in self.sources and self.classifier.forward_fn is None:
-            source = find_source(
-                self.classifier.module, images, seen.calls, self.classifier.precision
-            )
-        if source is not None:
-            images = next(given for module, given in seen.calls if module is source)
-        if loader not in self.sources:
-            refuse_embedding(self.classifier.check(images), seen)
-            self.sources[loader] = source
-        return images, labels
+    def take(self, loader: int) -> Seen:
+        assert self._open is not None
+        (images, seen), self._open = self._open, None
+        self.weights = self.weights or seen.weights or Weights(self.classifier.module)
+        if loader not in self.routes:
+            with self.weights.in_place():
+                self.routes[loader] = find_route(self.classifier, images, seen)
+        route = self.routes[loader]
+        arguments = route.arguments(images, seen)
+        classes = route.outputs or 0
+        classes = classes if self.classifier.settings.config.multilabel else max(classes, 2)
+        return Seen(images, arguments, partial(route.example, arguments, seen), classes)
+
+    def forget_run(self) -> None:
+        """The next run's step may prepare its images, and call the model, in another way."""
+        self.routes, self.weights, self._open = {}, None, None
+
+    def rehearse(self, seen: Seen) -> None:
+        """Explains a little, so that whatever REX would refuse is refused before any training."""
+        assert self.weights is not None
+        settings = self.classifier.settings
+        quick = settings._replace(config=replace(settings.config, max_explanations=1))
+        explain = partial(replace(self.classifier, settings=quick).explain, show_progress=False)
+        with self.weights.in_place():
+            results = each_or_error(explain, list(map(seen.example, checked_rows(seen.raw))))
+        if all(isinstance(each, Exception) for each in results):
+            raise next(each for each in results if isinstance(each, Exception))

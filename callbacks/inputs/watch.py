@@ -1,66 +1,104 @@
-"""Finds out what a validation step really gives the model, which may not be the batch."""
+"""Records what a validation step really gives the model, and what it gets back."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from rex_captum.engine import IsolatedModel, uncompiled
+from rex_captum.engine import plain, scores_of, uncompiled
 
-CHECKED_IMAGES = 2
-FORWARD_FN_FIX = (
-    "Pass forward_fn=lambda module, images: ..., which takes the batch's images, prepares them "
-    "as the validation step does and returns the logits."
-)
+from .arguments import Arguments
+from .weights import Weights
+
+
+@dataclass
+class Call:
+    module: nn.Module
+    arguments: Arguments
+    is_forward: bool
+    is_outermost: bool
+    scores: Tensor | None = None  # for calls of forward
 
 
 @dataclass
 class Recording:
-    # The inputs of forward, and of submodules up to the first that has weights.
-    calls: list[tuple[nn.Module, Tensor]] = field(default_factory=list)
-    features: list[Tensor] = field(default_factory=list)  # the first rows given to linear layers
+    """What one step did.
+
+    Args:
+        count: The number of images in the batch.
+        looks_inside: Also watch submodules and operations, which is slower.
+        wants_weights: Copy the weights as the model is first called.
+    """
+
+    count: int
+    looks_inside: bool = True
+    wants_weights: bool = False
+    # Of forward, and of submodules up to the first that has weights.
+    calls: list[Call] = field(default_factory=list)
+    features: list[Tensor] = field(default_factory=list)  # what linear layers were given
+    matrices: list[Tensor] = field(default_factory=list)  # all that had a row for each image
+    weights: Weights | None = None
 
 
 @contextmanager
 def recording(root: nn.Module, seen: Recording) -> Iterator[None]:
-    """Records the inputs of `root.forward` and of its submodules."""
-    reached_weights = False
+    reached_weights, depth = False, 0
 
-    def record(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        nonlocal reached_weights
-        tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
-        if not tensors:
-            return
-        given = max(tensors, key=Tensor.dim).detach()
-        if isinstance(module, nn.Linear) and given.ndim == 2:
-            seen.features.append(given[:CHECKED_IMAGES].clone())
-        if module is root or not reached_weights:
-            seen.calls.append((module, given.clone()))
-            reached_weights |= module is not root and any(True for _ in module.parameters(False))
+    def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        nonlocal reached_weights, depth
+        depth += 1
+        if seen.wants_weights and seen.weights is None:
+            seen.weights = Weights(root)
+        if isinstance(module, nn.Linear) and args and args[0].ndim == 2:
+            seen.features.append(plain(args[0]).detach().clone())
+        if module is not root and reached_weights:
+            return None
+        reached_weights |= module is not root and any(True for _ in module.parameters(False))
+        if (arguments := Arguments.of(module, args, kwargs, seen.count)) is None:
+            return None
+        seen.calls.append(Call(module, arguments, module is root, depth == 1))
+        return seen.calls[-1]
+
+    def before(*call: Any) -> None:  # whatever a hook returns would replace the arguments
+        enter(*call)
+
+    def leave(*_: Any) -> None:
+        nonlocal depth
+        depth -= 1
 
     forward = root.forward
 
     def recorded_forward(*args: Any, **kwargs: Any) -> Any:
-        record(root, args, kwargs)
-        return forward(*args, **kwargs)
+        call = enter(root, args, kwargs)
+        output = forward(*args, **kwargs)
+        leave()
+        if call is not None:
+            with suppress(TypeError, ValueError):  # it may give a loss, or features
+                call.scores = plain(scores_of(output, seen.count)).detach().clone()
+        return output
 
     with ExitStack() as stack:
-        stack.enter_context(uncompiled())
         # A hook on the root would miss self.forward(x).
         stack.callback(_override(root, "forward", recorded_forward))
-        for module in list(root.modules())[1:]:
-            if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
-                stack.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))
+        if seen.looks_inside or getattr(root, "_compiler_ctx", None):
+            stack.enter_context(uncompiled())
+        if seen.looks_inside:
+            for module in list(root.modules())[1:]:
+                if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                    stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+                    stack.enter_context(module.register_forward_hook(leave))
+            stack.enter_context(_Matrices(seen))
         yield
 
 
-def record_next_step(root: nn.Module, name: str) -> Recording:
-    """What the next call of the step will do. Nothing that runs around the step is in it."""
-    step, seen = getattr(root, name), Recording()
+def record_next_step(root: nn.Module, name: str, seen: Recording) -> None:
+    """Fills `seen` during the next call of the step. Nothing that runs around it gets in."""
+    step = getattr(root, name)
 
     def recorded_step(*args: Any, **kwargs: Any) -> Any:
         undo()  # first, so that several callbacks' overrides come off in order
@@ -68,7 +106,23 @@ def record_next_step(root: nn.Module, name: str) -> Recording:
             return step(*args, **kwargs)
 
     undo = _override(root, name, recorded_step)
-    return seen
+
+
+class _Matrices(TorchFunctionMode):
+    """A step's predictions may come of any arithmetic, so all that could be them is kept."""
+
+    def __init__(self, seen: Recording) -> None:
+        super().__init__()
+        self.seen = seen
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        is_matrix = isinstance(result, Tensor) and result.ndim == 2 and result.is_floating_point()
+        if is_matrix and len(result) == self.seen.count and not isinstance(result, nn.Parameter):
+            self.seen.matrices.append(plain(result).detach().clone())
+        return result
 
 
 def _override(root: nn.Module, name: str, method: Callable[..., Any]) -> Callable[[], object]:
@@ -76,55 +130,3 @@ def _override(root: nn.Module, name: str, method: Callable[..., Any]) -> Callabl
     attributes, own = vars(root), vars(root).get(name)
     attributes[name] = wraps(getattr(root, name))(method)
     return lambda: attributes.pop(name) if own is None else attributes.update({name: own})
-
-
-def find_source(
-    root: nn.Module,
-    images: Tensor,
-    calls: list[tuple[nn.Module, Tensor]],
-    precision: Callable[[], AbstractContextManager[Any]],
-) -> nn.Module | None:
-    """The module whose input `forward` must be given, or None if the batch's images will do."""
-    direct = [given for module, given in calls if module is root]
-    if any(_same(given, images) for given in direct):
-        return None
-    if direct:
-        if direct[0].ndim >= images.ndim and len(direct[0]) == len(images):
-            return root
-    elif not calls:
-        if not any(isinstance(module, torch.jit.ScriptModule) for module in root.modules()):
-            return None
-    else:
-        # The step bypasses forward. Try each tensor seen: does forward then feed the network alike?
-        network, expected = calls[-1]
-        for source, given in [(None, images), *calls]:
-            if given.ndim >= images.ndim:
-                with (
-                    IsolatedModel(root, given.device) as model,
-                    recording(root, replay := Recording()),
-                    precision(),
-                    suppress(RuntimeError, TypeError),  # forward cannot take this one
-                ):
-                    model(given.clone())
-                if any(each is network and _same(got, expected) for each, got in replay.calls):
-                    return source
-    raise ValueError(
-        "REXCallback cannot confirm that forward, given the batch's images, sees them as the "
-        f"model does in the validation step. {FORWARD_FN_FIX}"
-    )
-
-
-def refuse_embedding(scores: Tensor, seen: Recording) -> None:
-    """Many modules' forward gives features, which the step then hands to a classifier head."""
-    for features in seen.features:
-        if features.shape == scores.shape and (features - scores).norm() < 0.02 * scores.norm():
-            raise ValueError(
-                "forward returns features that the validation step feeds to another layer, "
-                f"not class scores. {FORWARD_FN_FIX}"
-            )
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and torch.allclose(
-        first.float(), second.float(), equal_nan=True
-    )

@@ -1,19 +1,29 @@
 """What reaches the real loggers, monitors and checkpoints."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
+import fsspec
 import lightning.pytorch
 import pytest
 import pytorch_lightning as pl
 import torch
 from models import DATA
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    EarlyStopping,
+    ModelCheckpoint,
+    RichProgressBar,
+    TQDMProgressBar,
+)
 from pytorch_lightning.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from pytorch_lightning.strategies import SingleDeviceStrategy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training import KEYS, Net, Steps, failures, ids, loader, monitor, trainer
 
+from rex_captum import ExplanationSet
 from rex_captum.callbacks import REXCallback
+from rex_captum.callbacks.sample import fingerprints
 from rex_captum.metrics import ExplanationCount
 
 PICTURES = {"rex/explanations", "rex/class_maps", "rex/count_histogram"}
@@ -117,11 +127,41 @@ def test_lightning_cli_builds_one_from_yaml(namespace, net, monkeypatch):
     assert len(cli.trainer.callbacks[0].explanations) == 3
 
 
-@pytest.mark.parametrize("enabled", [False, True])
-def test_the_progress_bar_follows_the_trainers(enabled, capsys):
-    trainer(monitor(), enable_progress_bar=enabled).validate(Net(), loader(), verbose=False)
-    captured = capsys.readouterr()
-    assert ("REX" in captured.err + captured.out) == enabled
+@pytest.mark.parametrize("bar", [None, TQDMProgressBar, RichProgressBar])
+def test_the_progress_bar_follows_the_trainers(bar, capsys):
+    bars = [bar()] if bar else []
+    trainer(monitor(), *bars, enable_progress_bar=bool(bar)).validate(
+        Net(), loader(), verbose=False
+    )
+    printed = "".join(capsys.readouterr())
+    assert ("REX" in printed) == bool(bar)
+    assert ("%|" in printed) == (bar is TQDMProgressBar)
+
+
+def test_urls_are_not_made_local(tmp_path):
+    root = f"memory://{tmp_path.name}"
+    callback = monitor(dirpath=f"{root}/sets")
+    for logger in (False, CSVLogger(f"{root}/logs")):
+        trainer(callback, logger=logger, default_root_dir=root).validate(Net(), loader())
+    assert not list(Path().iterdir())
+    files = fsspec.filesystem("memory").find(root)
+    assert Counter(name.rpartition(".")[2] for name in files if "rex" in name) == {
+        "npz": 8,
+        "png": 6,
+    }
+    assert len(ExplanationSet.load(f"memory://{files[-1]}")) > 0
+
+
+def test_no_reduction_is_asked_for_that_xla_lacks():
+    class AsXLA(SingleDeviceStrategy):
+        def reduce(self, tensor, group=None, reduce_op=None):
+            asked.add(reduce_op)
+            return tensor
+
+    asked = set()
+    trainer(monitor(), strategy=AsXLA()).validate(Net(), loader())
+    assert asked
+    assert asked <= {"sum", "mean"}
 
 
 def test_state_of_version_1_still_loads():
@@ -133,7 +173,7 @@ def test_state_of_version_1_still_loads():
     trainer(callback).validate(Net(rate=0), loader(2))
     assert callback.history[-1]["retained"] == 1
     with pytest.raises(ValueError, match="Upgrade"):
-        callback.load_state_dict(state | {"version": 2})
+        callback.load_state_dict(state | {"version": 99})
 
 
 def test_skipped_runs_reach_monitors_but_not_loggers():
@@ -152,3 +192,17 @@ def test_a_checkpoint_may_lack_a_figure_and_have_others():
     run.fit(Net(), loader(), loader())
     assert set(run.callback_metrics) == KEYS
     assert (run.callback_metrics["rex/count"], run.callback_metrics["rex/diversity"]) == (3, 0)
+
+
+def test_a_sample_of_version_1_is_found_again_behind_a_step_that_normalises():
+    class Normalises(Net):
+        def validation_step(self, batch, batch_idx):
+            self(2 * batch[0])
+
+    sample = fingerprints(2 * loader().dataset.tensors[0][[3, 17]])
+    callback = monitor(2)
+    callback.load_state_dict(
+        {"version": 1, "runs": 0, "sample": sample, "history": [], "previous": {}}
+    )
+    trainer(callback).fit(Normalises(), loader(), loader())
+    assert ids(callback) == sample

@@ -8,11 +8,12 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from models import TESTS
-from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.strategies import FSDPStrategy, ModelParallelStrategy
 from torch.utils.data import DataLoader, IterableDataset
-from training import KEYS, Net, Steps, dataset, failures, ids, loader, monitor, trainer
+from training import KEYS, QUICK, Net, Steps, dataset, failures, ids, loader, monitor, trainer
 
+from rex_captum import REX, REXConfig
 from rex_captum.callbacks import REXCallback
 
 
@@ -198,7 +199,9 @@ def test_a_failure_is_reported_and_training_goes_on(spoil, cause, epoch, caplog)
     run.fit(Net(), loader(), loader())
     assert failures(callback) == [each == epoch for each in range(3)]
     assert cause in caplog.text
-    assert callback.history[epoch]["count"] == (callback.history[0]["count"] if epoch else 0)
+    failed = callback.history[epoch]
+    assert [failed[name] for name in ("count", "diversity", "multi_share", "retained")] == [0] * 4
+    assert {failed[name] for name in failed if "hotspot" in name or name == "area"} == {1}
 
 
 @pytest.mark.parametrize("num_images", [4, None])
@@ -212,3 +215,84 @@ def test_a_full_disk_is_reported_and_leaves_no_half_file(num_images, monkeypatch
     assert failures(callback) == [1, 1]
     assert "No space left" in caplog.text
     assert not [path for path in Path().rglob("*") if path.is_file()]
+
+
+def test_a_run_that_explains_nothing_never_displaces_the_best_checkpoint():
+    class Collapses(Net):
+        def on_train_epoch_start(self):
+            if self.current_epoch:
+                self.network[-1].weight.data.zero_()
+
+    names = ("hotspot", "hotspot_worst_class", "area", "unexplained")
+    keepers = [ModelCheckpoint(name, "{epoch}", monitor=f"rex/{name}") for name in names]
+    callback = monitor(12)
+    trainer(callback, *keepers, enable_checkpointing=True).fit(Collapses(0), loader(), loader())
+    assert failures(callback) == [0, 0]
+    assert {Path(each.best_model_path).stem for each in keepers} == {"epoch=0"}
+
+
+def test_a_failed_validate_returns_nothing_of_another_model():
+    callback, broken = monitor(), Net()
+    broken.network[0].weight.data.fill_(torch.nan)
+    good, bad = (trainer(callback).validate(each, loader())[0] for each in (Net(), broken))
+    assert good["rex/count"] > 0
+    assert (bad["rex/failed"], bad["rex/count"], bad["rex/hotspot"]) == (1, 0, 1)
+    assert callback.explanations == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"forward_fn": lambda module, x: module(x).sigmoid()}, "multilabel"),
+        ({"forward_fn": lambda module, x: module(x) + torch.rand(len(x), 1)}, "different answers"),
+        ({"removal": lambda images, keep: keep}, "shaped like"),
+        ({"ranking": lambda images, targets: images[..., :3]}, "ranking has shape"),
+        ({"ranking": "rise", "config": REXConfig(max_passes=50)}, "max_passes"),
+        ({"config": REXConfig(iterations=10**7)}, "over the limit"),
+    ],
+)
+def test_what_rex_would_refuse_is_refused_before_training(options, message):
+    run = trainer(monitor(**options))
+    with pytest.raises(ValueError, match=message):
+        run.fit(Net(), loader(), loader())
+    assert run.global_step == 0
+
+
+@pytest.mark.parametrize("num_images", [9, None])
+@pytest.mark.parametrize("row", [0, 6])
+@pytest.mark.parametrize("fault", ["pixel", "answer", "exception"])
+def test_one_bad_image_is_named_and_skipped(fault, row, num_images, caplog):
+    class Stumbles(Net):
+        def forward(self, images):
+            marked = images[:, 0, 0, :1] == 77
+            if fault == "exception" and marked.any() and len(images) != 5:
+                raise RuntimeError("not this one")
+            return self.network(images).where(~marked, torch.nan)
+
+    data = dataset(9)
+    data.tensors[0][row, 0, 0, 0] = torch.nan if fault == "pixel" else 77
+    callback = monitor(num_images, dirpath="sets")
+    validation = DataLoader(data, 5, sampler=[*range(9), 8])
+    trainer(callback, max_epochs=1).fit(Stumbles(), loader(), validation)
+    assert (failures(callback), len(callback.explanations)) == ([0], 8)
+    assert f"Skipped image {row} of loader 0" in caplog.text
+
+
+@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork"])
+def test_results_come_home_from_spawned_processes(strategy, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    Path("temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("temporary").resolve()))
+    script = Path(__file__).with_name("spawned_run.py")
+    printed = subprocess.check_output([sys.executable, script, strategy], text=True, timeout=240)
+    assert printed.splitlines()[-1] == "['fit', 'validate'] 4"
+    assert not list(Path("temporary").glob("rex*"))
+
+
+def test_predict_step_can_return_sets():
+    class Explains(Net):
+        def predict_step(self, batch):
+            return REX(self, QUICK).explain(batch[0])
+
+    (sets,) = trainer(precision="bf16-mixed").predict(Explains(), loader(3))
+    assert [each.precision for each in sets] == ["bfloat16"] * 3
