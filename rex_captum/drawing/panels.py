@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 from matplotlib import colormaps
+from PIL import Image, ImageDraw
 
 from .shown import Shown
 
@@ -13,6 +13,7 @@ PALETTE = (
     "#E69F00", "#56B4E9", "#009E73", "#F0E442", "#CC79A7",
     "#0072B2", "#D55E00", "#44AA99", "#882255", "#999933",
 )  # fmt: skip
+SUPERSAMPLING = 3  # Pillow draws lines without smoothing
 Channels = float | Sequence[float]
 
 
@@ -77,13 +78,11 @@ class Panels:
     def outlined(self) -> np.ndarray:
         """Outlines only: a filled overlay would hide the evidence."""
         picture = self.picture(self.set.image.numpy())
-        masks = [(self.flat(mask.astype("f4")) > 0).view("u1") for mask in self.set.masks.numpy()]
-        square, width = np.ones((3, 3), np.uint8), 1 + self.side // 128
+        masks = [self.flat(mask.astype("f4")) > 0 for mask in self.set.masks.numpy()]
         for mask in masks:  # a dark edge shows the colour on any ground
-            picture[cv2.dilate(mask, square) > mask] //= 4
+            picture[_around(mask, 1).any(0) & ~mask] //= 4
         for index, mask in enumerate(masks):
-            inside = cv2.erode(mask, square, iterations=width, borderValue=(0,))
-            picture[mask > inside] = colour_of(index)
+            picture[mask & ~_around(mask, 1 + self.side // 128).all(0)] = colour_of(index)
         return picture
 
     def responsibility(self) -> np.ndarray:
@@ -93,8 +92,7 @@ class Panels:
         """What the model saw under each mask, framed in the mask's colour."""
         pictures = list(map(self.picture, self.set.masked_images().numpy(), self.set.masks.numpy()))
         for index, picture in enumerate(pictures):
-            height, width = picture.shape[:2]
-            cv2.rectangle(picture, (0, 0), (width - 1, height - 1), colour_of(index), 2)
+            picture[:2] = picture[-2:] = picture[:, :2] = picture[:, -2:] = colour_of(index)
         return pictures
 
     def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
@@ -111,14 +109,14 @@ class SignalPanels(Panels):
 
     def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         height, width = self.side // 2, 3 * self.side
-        picture = np.full((height, width, 3), 245, np.uint8)
+        picture = Image.new("L", (SUPERSAMPLING * width, SUPERSAMPLING * height), 245)
         low, high = min(self.set.image.min().item(), 0), max(self.set.image.max().item(), 0)
         across = (np.arange(image.shape[1]) + 0.5) * width / image.shape[1]
         for channel in image:
             down = np.interp(channel, (low, high), (height - 6, 5))
-            points = np.stack([across, down], 1).round().astype(np.int32)
-            cv2.polylines(picture, [points], False, (50, 50, 50), 1, cv2.LINE_AA)
-        return picture
+            points = SUPERSAMPLING * np.stack([across, down + 0.5], 1)
+            ImageDraw.Draw(picture).line(points.ravel().tolist(), 50, SUPERSAMPLING + 1)
+        return np.array(picture.reduce(SUPERSAMPLING).convert("RGB"))
 
     def flat(self, values: np.ndarray) -> np.ndarray:
         return _resize(values[None], 3 * self.side, 1).repeat(self.side // 2, 0)
@@ -156,5 +154,12 @@ def _fit(picture: np.ndarray, side: int) -> np.ndarray:
 
 
 def _resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
-    how = cv2.INTER_AREA if width < picture.shape[1] else cv2.INTER_NEAREST_EXACT
-    return cv2.resize(picture, (width, height), interpolation=how)
+    """Averages where it shrinks, and repeats where it grows."""
+    image = Image.fromarray(picture if picture.dtype == np.uint8 else picture.astype("f4"))
+    return np.array(image.resize((width, height), Image.Resampling.BOX))
+
+
+def _around(mask: np.ndarray, reach: int) -> np.ndarray:
+    """The mask moved by up to `reach` pixels each way, stacked. Outside it is empty."""
+    moved = np.lib.stride_tricks.sliding_window_view(np.pad(mask, reach), mask.shape)
+    return moved.reshape(-1, *mask.shape)

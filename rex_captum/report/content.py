@@ -2,13 +2,14 @@
 
 import base64
 import csv
+import io
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet
@@ -78,7 +79,7 @@ class _Run:
                 "areas": each.areas.tolist(),
                 "confidences": each.confidences.tolist(),
                 "size": pictures[0].shape[1::-1],
-                "strip": _data_url(np.hstack(pictures), ".jpeg"),  # the page cuts it apart
+                "strip": _data_url(np.hstack(pictures), "jpeg"),  # the page cuts it apart
             }
         )
 
@@ -87,7 +88,7 @@ class _Run:
         for label, hotspot in self.hotspots.items():
             images, shares = hotspot.class_maps().get(0, (0, None))
             if shares is not None and images >= 3:
-                picture = _data_url(heat_picture(bins_as_picture(shares, self.dimensions)), ".png")
+                picture = _data_url(heat_picture(bins_as_picture(shares, self.dimensions)), "png")
                 classes.append(
                     {
                         "label": label,
@@ -107,17 +108,15 @@ class _Run:
 
 
 def _failed_files(summary: Path) -> list[str]:
-    if not summary.exists():
+    if not summary.is_file():
         return []
     with summary.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        return [
-            f"{row.get('file')}: {row['error']}" for row in csv.DictReader(file) if row.get("error")
-        ]
+        failed = (row for row in csv.DictReader(file) if row.get("status") == "failed")
+        return [f"{row.get('file')}: {row.get('error')}" for row in failed]
 
 
-def _data_url(picture: np.ndarray, suffix: str) -> str:
-    # Full colour resolution, or thin outlines would lose their colours.
-    sharp = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
-    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY, *sharp] if suffix == ".jpeg" else []
-    encoded = cv2.imencode(suffix, picture[..., ::-1], options)[1]
-    return f"data:image/{suffix[1:]};base64,{base64.b64encode(encoded.data).decode()}"
+def _data_url(picture: np.ndarray, kind: str) -> str:
+    encoded = io.BytesIO()
+    # Full colour resolution, or thin outlines would lose their colours. PNG ignores both options.
+    Image.fromarray(picture).save(encoded, kind, quality=JPEG_QUALITY, subsampling="4:4:4")
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
