@@ -1,6 +1,7 @@
 """One HTML file, which works offline, from a folder of saved sets."""
 
 import json
+import os
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,17 +9,34 @@ from rex_captum.storage import atomic_write
 
 from .content import gather
 
+NAME = "report.html"
+MARKS = (b"<title>REX report</title>", b'<script id="data" type="application/json">')
+
 
 def write_report(folder: Path) -> tuple[Path, list[str]]:
     """The report's path, and a message for each set that could not be read."""
+    path = folder / NAME
+    if os.path.lexists(path) and not _is_ours(path):
+        raise FileExistsError(f"{path} is not ours. Move it away, and run this again.")
     content = gather(folder)
     # No name can end the script element, and the page sets names as text only.
     data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     page = _asset("page.html").replace("/*STYLE*/", _asset("page.css"))
     page = page.replace("/*SCRIPT*/", _asset("page.js")).replace("/*DATA*/", data)
-    with atomic_write(folder / "report.html") as file:
+    with atomic_write(path) as file:
         file.write(page.encode())
-    return folder / "report.html", content["unread"]
+    return path, content["unread"]
+
+
+def remove_report(folder: Path) -> None:
+    """For when its sets are gone. Another file of that name stays."""
+    if _is_ours(folder / NAME):
+        (folder / NAME).unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    page = path.read_bytes() if path.is_file() else b""
+    return all(mark in page for mark in MARKS)
 
 
 def _asset(name: str) -> str:
