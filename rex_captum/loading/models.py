@@ -6,13 +6,18 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from .class_names import read_class_names
 from .text import read_text
 from .weights import load_weights
+
+# Their pretrained forms rescale the input, and have extra heads that only training uses.
+AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.",), "googlenet": ("aux1.", "aux2.")}
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,9 @@ class ModelOptions:
 
     Args:
         model: torchvision:NAME, timm:NAME, or FILE.py:FUNCTION for a function that builds yours.
-        weights: A state dict or a Lightning checkpoint.
+        weights: A state dict, or a checkpoint that holds one.
         weights_prefix: What stands before the model's keys, if the checkpoint holds it twice.
-        class_names: A text file with one name a line.
+        class_names: A file with one name a line, numbered or not, or a JSON list or map.
         device: Such as cpu or cuda:1. By default the GPU, if there is one.
     """
 
@@ -47,6 +52,11 @@ class Model:
     class_names: list[str] | None
     source: str = ""
     device: str = "cpu"
+    names_file: list[str] | None = None  # its lines, which saved fingerprints cover
+    unused_weights: tuple[str, ...] = ()
+
+    def label(self, index: int) -> str | None:
+        return self.class_names[index] if self.class_names else None
 
     def prepare(self, image: Image.Image) -> Tensor:
         assert self.crop is not None
@@ -55,8 +65,9 @@ class Model:
         return (pixels - mean) / std
 
     def fingerprint(self) -> str:
-        """Changes with anything that could change a result."""
-        facts = (self.source, str(self.crop), self.mean, self.std, self.class_names)
+        """Of all that we can see of it. Output folders hold this, so it must stay as it is."""
+        names = self.names_file or self.class_names
+        facts = (self.source, str(self.crop), self.mean, self.std, names)
         digest = hashlib.sha256(repr(facts).encode())
         for key, value in self.network.state_dict().items():
             digest.update(key.encode())
@@ -68,20 +79,23 @@ class Model:
 def load_model(options: ModelOptions) -> Model:
     from torchvision import transforms
 
-    names = None if options.class_names is None else _read_names(options.class_names)
+    names = None if options.class_names is None else read_class_names(options.class_names)
+    if options.size is not None and (len(options.size) > 2 or min(options.size) < 1):
+        raise ValueError("--size takes a side, or a height and a width, in pixels.")
     kind, _, name = options.model.partition(":")
     if kind in ("torchvision", "timm") and name:
         build = _from_torchvision if kind == "torchvision" else _from_timm
         classes = {"num_classes": len(names)} if names and options.weights else {}
-        model = build(name, options.weights is None, classes)
+        model = build(name, options, classes)
     else:
         model = _from_file(options)
     if options.weights is not None:
-        load_weights(model.network, options.weights, options.weights_prefix)
+        load_weights(model.network, options.weights, options.weights_prefix, model.unused_weights)
+    if options.class_names is not None:
+        lines = read_text(options.class_names).strip().splitlines()
+        model = replace(model, class_names=names, names_file=[" ".join(e.split()) for e in lines])
 
     if options.size is not None:
-        if len(options.size) > 2 or min(options.size) < 1:
-            raise ValueError("--size takes a side, or a height and a width, in pixels.")
         resize = transforms.Resize((options.size[0], options.size[-1]))
         model = replace(model, crop=transforms.Compose([resize, transforms.ToTensor()]))
     mean, std = tuple(options.mean or model.mean), tuple(options.std or model.std)
@@ -91,10 +105,10 @@ def load_model(options: ModelOptions) -> Model:
         )
     device = _choose_device(options.device)
     model.network.eval().to(device)
-    return replace(model, mean=mean, std=std, class_names=names or model.class_names, device=device)
+    return replace(model, mean=mean, std=std, device=device)
 
 
-def _from_torchvision(name: str, pretrained: bool, classes: dict[str, int]) -> Model:
+def _from_torchvision(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
     from torchvision import models, transforms
 
     if name not in models.list_models(models):
@@ -103,28 +117,37 @@ def _from_torchvision(name: str, pretrained: bool, classes: dict[str, int]) -> M
             "gives the names, such as resnet18."
         )
     weights = models.get_model_weights(name).DEFAULT
+    preset, pretrained = weights.transforms(), options.weights is None
+    spec = source = f"torchvision:{name}"
+    # What torchvision sets only when it loads the weights itself.
+    arguments: dict[str, Any] = dict(classes)
+    if not pretrained and name in AUXILIARY_HEADS:
+        arguments |= {"transform_input": True, "aux_logits": False, "init_weights": False}
+        source += " with transform_input"
+    if not pretrained and name.startswith("vit_"):
+        arguments["image_size"] = (options.size or preset.crop_size)[0]
     try:
-        network = models.get_model(name, weights=weights if pretrained else None, **classes)
+        network = models.get_model(name, weights=weights if pretrained else None, **arguments)
     except OSError as error:
         raise OSError(
             f"Could not download the weights of {name}: {error}. "
             "Check the connection, or pass a file with --weights."
         ) from error
-    preset = weights.transforms()
     resize = transforms.Resize(preset.resize_size, preset.interpolation)
     steps = [resize, transforms.CenterCrop(preset.crop_size), transforms.ToTensor()]
     names = weights.meta["categories"] if pretrained else None
-    spec = f"torchvision:{name}"
-    return Model(spec, network, transforms.Compose(steps), preset.mean, preset.std, names, spec)
+    crop, unused = transforms.Compose(steps), AUXILIARY_HEADS.get(name, ())
+    return Model(spec, network, crop, preset.mean, preset.std, names, source, unused_weights=unused)
 
 
-def _from_timm(name: str, pretrained: bool, classes: dict[str, int]) -> Model:
+def _from_timm(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
     try:
         import timm
         import timm.data
         from torchvision import transforms
     except ImportError as error:
         raise ValueError("timm models need the timm package: pip install timm") from error
+    pretrained = options.weights is None
     try:
         network = timm.create_model(name, pretrained, **classes)  # type: ignore[arg-type]
     except RuntimeError as error:
@@ -159,16 +182,6 @@ def _from_file(options: ModelOptions) -> Model:
     if not isinstance(network, nn.Module):
         raise ValueError(f"{file} needs a function {function}() that returns a torch.nn.Module.")
     return Model(options.model, network, None, (), (), None, source)
-
-
-def _read_names(path: Path) -> list[str]:
-    names = [" ".join(line.split()) for line in read_text(path).strip().splitlines()]
-    if not names or "" in names:
-        raise ValueError(
-            f"{path} has no name for class {[*names, ''].index('')}. "
-            "Give one name a line, with no empty lines between them."
-        )
-    return names
 
 
 def _choose_device(name: str | None) -> str:

@@ -1,10 +1,43 @@
 """Reads users' text files."""
 
+import json
 from pathlib import Path
+from typing import Any
 
-from bs4.dammit import UnicodeDammit
+import yaml
 
 
 def read_text(path: Path) -> str:
-    """As its byte-order mark says, or else UTF-8, or else what Windows calls ANSI."""
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    """UTF-8, or the Unicode that its byte-order mark names."""
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data)).replace("\ufeff", "")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8, and its code page cannot be told. Save it as UTF-8."
+        ) from error
+
+
+def parse_data(text: str) -> Any:
+    """YAML or JSON. Tabs count as spaces, which YAML alone does not allow."""
+    try:
+        return yaml.load(text.expandtabs(), _StrictLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not valid JSON or YAML: {error}") from error
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """PyYAML would keep the last of two keys, and read 010 as eight."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise ValueError(
+                    f"{key.value!r} is given again in line {key.start_mark.line + 1}. Keep one"
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))

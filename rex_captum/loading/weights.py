@@ -1,14 +1,16 @@
-"""Loads a state dict or a Lightning checkpoint strictly, and runs none of its code."""
+"""Loads a state dict, alone or in a checkpoint, strictly, and runs none of its code."""
 
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
 import torch
 from torch import nn
+
+USUAL_PLACE = "state_dict."
 
 
 class _Inert:
@@ -21,11 +23,17 @@ class _Inert:
         pass
 
 
-def load_weights(model: nn.Module, path: Path, prefix: str | None) -> None:
+def load_weights(
+    model: nn.Module, path: Path, prefix: str | None, unused: tuple[str, ...] = ()
+) -> None:
+    """`unused` starts the keys of parts that `model` is built without."""
     state = _read(path)
     if prefix is None:
         prefix = _find_prefix(list(state), list(model.state_dict()), path)
+    else:
+        prefix = _spelled_out(prefix, list(state), path)
     inside = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+    inside = {key: value for key, value in inside.items() if not key.startswith(unused)}
     try:
         model.load_state_dict(inside, strict=True)
     except RuntimeError as error:
@@ -33,7 +41,9 @@ def load_weights(model: nn.Module, path: Path, prefix: str | None) -> None:
             f"{path} does not fit the model. Check --model, and that --class_names has one name "
             f"for each class. {str(error)[:600]}"
         ) from error
-    if outside := [key for key in state if not key.startswith(prefix)]:
+    if outside := [
+        key for key in state if not key.startswith(prefix) and torch.is_tensor(state[key])
+    ]:
         print(f"Took the weights under {prefix!r}, and left {outside[:5]}.", file=sys.stderr)
 
 
@@ -49,18 +59,40 @@ def _read(path: Path) -> dict[str, Any]:
             f"{path} is damaged, or cannot be loaded without running its code. "
             "Save the weights alone, with torch.save(model.state_dict(), path)."
         ) from error
-    state = loaded.get("state_dict", loaded) if isinstance(loaded, Mapping) else None
-    if not isinstance(state, Mapping) or not any(map(torch.is_tensor, state.values())):
+    if isinstance(loaded, Mapping) and "pytorch-lightning_version" in loaded:
+        loaded = loaded.get("state_dict")  # what Lightning itself loads, also beside an average
+    state = dict(_flattened(loaded)) if isinstance(loaded, Mapping) else {}
+    if not any(map(torch.is_tensor, state.values())):
         raise ValueError(
-            f"{path} is neither a state dict nor a Lightning checkpoint. "
+            f"{path} holds no state dict. "
             "Save the weights alone, with torch.save(model.state_dict(), path)."
         )
     # torch.compile adds this to the keys of whatever it wraps.
-    return {str(key).replace("_orig_mod.", ""): value for key, value in state.items()}
+    return {key.replace("_orig_mod.", ""): value for key, value in state.items()}
+
+
+def _flattened(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A checkpoint's own keys, such as 'model' or 'ema', become part of the prefix."""
+    for key, value in nested.items():
+        if isinstance(value, Mapping) and not str(key).endswith("_extra_state"):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _stand_in() -> type:
     return type("Inert", (_Inert,), {})  # torch keeps one name for each class
+
+
+def _spelled_out(prefix: str, saved: list[str], path: Path) -> str:
+    """Users may leave out the last dot, and the usual place."""
+    for full in (f"{USUAL_PLACE}{prefix}.", USUAL_PLACE + prefix, f"{prefix}.", prefix):
+        if any(key.startswith(full) for key in saved):
+            return full
+    starts = sorted({key.partition(".")[0] for key in saved})
+    raise ValueError(
+        f"{path} has no keys under {prefix!r}. Start --weights_prefix with one of {starts[:10]}."
+    )
 
 
 def _find_prefix(saved: list[str], needed: list[str], path: Path) -> str:
