@@ -1,8 +1,9 @@
 """rex-captum explain"""
 
-import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,20 +13,28 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import REX, ExplanationSet, REXConfig, Status
-from rex_captum.loading.images import decode_image, find_images
+from rex_captum.loading.depth import Range, checked_range
+from rex_captum.loading.finding import Found, find_images, read_file
+from rex_captum.loading.images import decode_image
 from rex_captum.loading.models import Model
+from rex_captum.methods import each_or_error
 
-from .folder import Folder, printable
+from .folder import Folder, locked, printable
+from .matching import ImageFile, Result, digest_of, match
+from .recipe import Recipe
+from .trial import check_fit
 
 # Images explained together: enough to fill batches, and little work to lose on an interrupt.
 GROUP_ON_CPU = 4
 GROUP_ON_GPU = 64
+IMAGES_TRIED = 16
 
 
 class Job(NamedTuple):
-    path: Path
-    digest: str
+    file: ImageFile
+    own: Result | None
     image: torch.Tensor
+    pixel_range: Range | None
 
 
 def explain(
@@ -34,84 +43,113 @@ def explain(
     config: REXConfig,
     removal: str | None,
     ranking: str | None,
+    pixel_range: list[float] | None,
     out: Path,
     overwrite: bool,
 ) -> int:
     """Explain what is not done yet, and return the exit status."""
-    files = find_images(paths)
-    model = load()
-    parts = {"removal": removal, "ranking": ranking}
-    folder = Folder(out, model.fingerprint(), config, parts, overwrite)
-    rex = REX(model.network, config, removal=removal)
-    failed, done = [], []
-
-    def jobs(bar: tqdm) -> Iterator[Job]:
-        for path in files:
-            try:
-                data = path.read_bytes()
-                digest = hashlib.sha256(data).hexdigest()
-                if not folder.is_done(path, digest):
-                    yield Job(path, digest, model.prepare(decode_image(data)))
-                    continue
-                done.append(path)
-            except (OSError, ValueError) as error:
-                bar.write(f"{printable(path)}: {error}", sys.stderr)
-                folder.add_failure(path, str(error))
-                failed.append(path)
-            bar.total = len(files) - len(done) - len(failed)  # or the time left would be off
-
-    try:
-        with tqdm(total=len(files), unit="image", smoothing=0) as bar:
-            waiting = jobs(bar)
-            size = GROUP_ON_CPU if model.device == "cpu" else GROUP_ON_GPU
-            while group := list(islice(waiting, size)):
-                for job, each in zip(
-                    group, _explain(group, model, rex, ranking, folder), strict=True
-                ):
-                    folder.add(job.path, each)
-                    bar.write(_describe(each))
-                bar.update(len(group))
-    finally:
-        if folder.rows:
+    given_range, found, model = checked_range(pixel_range), find_images(paths), load()
+    check_fit(model, config, islice(_readable(found, model, given_range), IMAGES_TRIED))
+    recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range)
+    with locked(out):
+        folder = Folder(out, recipe, found, overwrite)
+        run = _Run(folder, REX(model.network, config, removal=removal), ranking)
+        try:
+            run.explain(run.reuse(run.read(found)))
+        finally:
             folder.write_summary()
-    explained = len(files) - len(done) - len(failed)
-    print(f"{explained} explained, {len(done)} already done, {len(failed)} failed. See {out}")
+    explained, done, failed = (run.tally[key] for key in ("explained", "done", "failed"))
+    print(f"{explained} explained, {done} already done, {failed} failed. See {out}")
     return int(bool(failed))
 
 
-def _explain(
-    group: list[Job], model: Model, rex: REX, ranking: str | None, folder: Folder
-) -> list[ExplanationSet]:
-    images = torch.stack([job.image for job in group]).to(model.device)
-    _check_fit(model, rex, images[:1])
-    sets = rex.explain(images, ranking=ranking)
-    origin = {"model": model.name, "model_sha256": folder.model}
-    return [
-        replace(
-            each,
-            name=printable(job.path),
-            label=model.class_names[each.target] if model.class_names else None,
-            mean=model.mean,
-            std=model.std,
-            origin=each.origin | origin | {"image_sha256": job.digest},
-        )
-        for job, each in zip(group, sets, strict=True)
-    ]
+class _Run:
+    """Takes files through their steps. One that fails at any step is named, and goes no further."""
+
+    def __init__(self, folder: Folder, rex: REX, ranking: str | None) -> None:
+        self.folder, self.rex, self.ranking = folder, rex, ranking
+        self.model = folder.recipe.model
+        self.tally: Counter[str] = Counter()
+
+    def read(self, found: Found) -> list[ImageFile]:
+        for path, cause in found.unreadable.items():
+            self._fail(path, cause)
+        files = []
+        for place, path in tqdm(found.files.items(), "Reading", leave=False, delay=2):
+            with self._failing(path, OSError):
+                files.append(ImageFile(path, place, digest_of(read_file(path))))
+        return files
+
+    def reuse(self, files: Sequence[ImageFile]) -> dict[ImageFile, Result | None]:
+        """Settles the files whose content has a result. Returns the rest, with any old one."""
+        folder, waiting = self.folder, {}
+        matches = match(files, folder.results.values())
+        # Copies go first, since their source may be about to move.
+        for file, (own, same) in sorted(matches.items(), key=lambda item: bool(item[1].own)):
+            source = own or same
+            if folder.overwrite or source is None:
+                waiting[file] = own
+            elif source.digest != file.digest:
+                cause = "the image has changed since it was explained. Pass --overwrite to redo it."
+                self._fail(file.path, cause)
+            else:
+                with self._failing(file.path, FileExistsError):
+                    if not (own and folder.is_whole(file, own)):
+                        folder.add(file, folder.load(source), own)
+                    folder.clear_failure(file)
+                    self.tally["done"] += 1
+        return waiting
+
+    def explain(self, waiting: dict[ImageFile, Result | None]) -> None:
+        size = GROUP_ON_CPU if self.model.device == "cpu" else GROUP_ON_GPU
+        files = iter(waiting.items())
+        with tqdm(total=len(waiting), unit="image", smoothing=0) as bar:
+            while group := list(islice(files, size)):
+                jobs = list(self._decoded(group))
+                for job, outcome in zip(jobs, each_or_error(self._explained, jobs), strict=True):
+                    self._record(job, outcome)
+                bar.update(len(group))
+
+    def _decoded(self, files: Iterable[tuple[ImageFile, Result | None]]) -> Iterator[Job]:
+        for file, own in files:
+            with self._failing(file.path, OSError, ValueError):
+                data = read_file(file.path)
+                image = decode_image(data, self.folder.recipe.pixel_range)
+                file = file._replace(digest=digest_of(data))  # it may have changed while it waited
+                yield Job(file, own, self.model.prepare(image), image.info["pixel_range"])
+
+    def _explained(self, jobs: Sequence[Job]) -> list[ExplanationSet]:
+        images = torch.stack([job.image for job in jobs]).to(self.model.device)
+        return self.rex.explain(images, ranking=self.ranking)
+
+    def _record(self, job: Job, outcome: ExplanationSet | Exception) -> None:
+        if isinstance(outcome, Exception):
+            cause = str(outcome) or type(outcome).__name__
+            self._fail(job.file.path, f"the model fails on this image: {cause}")
+            return
+        origin = outcome.origin | {"pixel_range": job.pixel_range}
+        outcome = replace(outcome, mean=self.model.mean, std=self.model.std, origin=origin)
+        with self._failing(job.file.path, FileExistsError):
+            tqdm.write(_describe(self.folder.add(job.file, outcome, job.own)))
+            self.tally["explained"] += 1
+
+    @contextmanager
+    def _failing(self, path: Path, *errors: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except errors as error:
+            self._fail(path, str(error))
+
+    def _fail(self, path: Path, cause: str) -> None:
+        tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
+        self.folder.add_failure(path, cause)
+        self.tally["failed"] += 1
 
 
-def _check_fit(model: Model, rex: REX, image: torch.Tensor) -> None:
-    try:
-        classes = rex.predict(image).classes
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(
-            f"The model fails on an input of shape {tuple(image.shape)}: {error}\n"
-            "Check --size, and that --mean has one value for each channel."
-        ) from error
-    if model.class_names and len(model.class_names) != classes:
-        raise ValueError(
-            f"--class_names has {len(model.class_names)} names, but the model has {classes} "
-            "classes. Give one name a line, with no heading."
-        )
+def _readable(found: Found, model: Model, pixel_range: Range | None) -> Iterator[torch.Tensor]:
+    for path in found.files.values():
+        with suppress(OSError, ValueError):
+            yield model.prepare(decode_image(read_file(path), pixel_range))
 
 
 def _describe(each: ExplanationSet) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from rex_captum import REXConfig
 from rex_captum.loading.models import ModelOptions
-from rex_captum.loading.text import read_text
+from rex_captum.loading.text import parse_data, read_text
 from rex_captum.methods import PRESETS
 from rex_captum.removal import BY_NAME
 
@@ -28,7 +27,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     explain.add_argument(
         "--overwrite",
         action="store_true",
-        help="Replace results of another model, other settings or a changed image.",
+        help="Explain the images again, and remove all results of another model or other settings.",
     )
     explain.add_argument("--config", help="A YAML or JSON file of REX settings. Flags win over it.")
     # By hand, so that they take "0.5 0.5 0.5" and not a YAML list.
@@ -40,6 +39,12 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         "--mean", type=float, nargs="+", help="Taken from pixels in 0 to 1: 3 for RGB, 1 for grey."
     )
     explain.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
+    explain.add_argument(
+        "--pixel_range",
+        type=float,
+        nargs="+",
+        help="Black and white in 16-bit, 32-bit and float files, such as 0 4095 for 12 bits.",
+    )
     _add_settings(explain)
 
     report = ArgumentParser(description="Write FOLDER/report.html from the sets saved in FOLDER.")
@@ -54,18 +59,25 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     parsed = parser.parse_args(words)
     if path := parsed[parsed.command].get("config"):
         # Read here, since the parser's own reader knows only the locale's encoding.
+        text = read_text(Path(path))
         try:
-            keys = yaml.safe_load(read_text(Path(path))) or {}
-            if not isinstance(keys, dict):
-                raise ArgumentError(None, "write one 'setting: value' a line")
-            keys = {str(key).replace("-", "_"): value for key, value in keys.items()}
-            explain.set_defaults(settings.parse_object(keys).as_dict())
-        except (ArgumentError, yaml.YAMLError) as error:
+            explain.set_defaults(settings.parse_object(_settings_in(text)).as_dict())
+        except (ArgumentError, ValueError) as error:
             raise ValueError(f"{path}: {error}. See rex-captum explain --help.") from error
         parsed = parser.parse_args(words)
     options = parsed[parsed.command].as_dict()
     options.pop("config", None)
     return parsed.command, options
+
+
+def _settings_in(text: str) -> dict[str, Any]:
+    given = parse_data(text) or {}
+    if not isinstance(given, dict):
+        raise ValueError("write one 'setting: value' a line")
+    names = [str(key).replace("-", "_") for key in given]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{twice[0]!r} is given again with dashes. Keep one")
+    return dict(zip(names, given.values(), strict=True))
 
 
 def _add_settings(parser: ArgumentParser) -> None:

@@ -1,71 +1,70 @@
-"""Finds and reads users' images."""
+"""Decodes users' images with Pillow, as their training code does."""
 
 import io
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-import cv2
-import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile, ImageOps
+
+from .depth import SIXTEEN_BITS, Range, to_eight_bits
+from .layout import Unsupported, check_layout, only_tiff_page, ppm_maximum
 
 MAX_PIXELS = 500_000_000
-PICTURE_SUFFIX = ".rex.png"
-# HEIC is here to be named as unreadable: passing over a phone's photos would hide them.
-IMAGE_SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg",
-    ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
-}  # fmt: skip
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+
+with suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 
 
-def find_images(paths: Iterable[str]) -> list[Path]:
-    """The files named, and the images anywhere in the folders named, each once."""
-    found: dict[Path, Path] = {}
-    for path in map(Path, paths):
-        if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist. Check the path.")
-        inside = (file for file in path.rglob("*") if _is_image(file.relative_to(path)))
-        for file in sorted(inside) if path.is_dir() else [path]:
-            if not file.is_dir():
-                found.setdefault(place_of(file), file)
-    if not found:
-        raise ValueError("Found no images there. Name JPEG, PNG, TIFF, BMP or WebP files.")
-    return list(found.values())
-
-
-def place_of(file: Path) -> Path:
-    """One path for a file, however its folder was named."""
-    return file.absolute().parent.resolve() / file.name
-
-
-def _is_image(path: Path) -> bool:
-    hidden = any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-    ours = path.name.endswith(PICTURE_SUFFIX)
-    return path.suffix.lower() in IMAGE_SUFFIXES and not hidden and not ours
-
-
-def decode_image(data: bytes) -> Image.Image:
-    """Upright 8-bit RGB."""
+def decode_image(data: bytes, pixel_range: Range | None = None) -> Image.Image:
+    """Upright 8-bit RGB on white. `info["pixel_range"]` is what a deeper file was scaled from."""
     if not data:
         raise ValueError("the file is empty. Copy it again.")
-    Image.MAX_IMAGE_PIXELS = None  # Pillow reads only the header, and its limit is below ours
+    Image.MAX_IMAGE_PIXELS = None  # its limit is below ours
+    ImageFile.LOAD_TRUNCATED_IMAGES = False  # a model's file may have switched it on
+    Image.init()
+    with _blaming_the_file():
+        page = only_tiff_page(data)
+        image = Image.open(io.BytesIO(data), formats=[f for f in FORMATS if f in Image.OPEN])
+        if page:
+            image.seek(page)
+        if image.width * image.height > MAX_PIXELS:
+            raise Unsupported(
+                f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels. "
+                "Scale it down."
+            )
+        check_layout(image, data)
+        is_scaled = ppm_maximum(image) not in (None, 65535)  # by Pillow, to what the file states
+        ImageOps.exif_transpose(image, in_place=True)
+        shallow, used = to_eight_bits(image, SIXTEEN_BITS if is_scaled else pixel_range)
+        flat = _on_white(shallow)
+    flat.info = {"pixel_range": None if is_scaled else used}
+    return flat
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
     try:
-        width, height = Image.open(io.BytesIO(data)).size
-    except (OSError, SyntaxError) as error:
+        yield
+    except Unsupported:
+        raise
+    except Image.UnidentifiedImageError as error:
+        heic = "" if "HEIF" in Image.OPEN else " HEIC needs: pip install 'rex-captum[heic]'"
         raise ValueError(
-            "the file is truncated, or is not JPEG, PNG, TIFF, BMP or WebP. "
-            "Copy it again, or convert it."
+            "the file is truncated, or is not a kind of JPEG, PNG, TIFF, BMP or WebP that Pillow "
+            f"reads. Copy it again, or convert it.{heic}"
         ) from error
-    if width * height > MAX_PIXELS:
+    except Exception as error:  # each decoder has errors of its own
         raise ValueError(
-            f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels. Scale it down."
-        )
-    pixels = None
-    with suppress(cv2.error):
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-    if pixels is None:
-        raise ValueError(
-            "the image is truncated or damaged, or its pixel type is not supported. "
-            "Copy it again, or save it as PNG."
-        )
-    return Image.fromarray(pixels)
+            f"the image is truncated or damaged ({str(error).strip()}). "
+            "Copy it again, or convert it to PNG."
+        ) from error

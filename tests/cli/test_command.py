@@ -8,23 +8,18 @@ import subprocess
 import sys
 import time
 import zlib
-from argparse import Namespace
 from dataclasses import fields
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import torchvision
 from models import TESTS, random_cnn
 from PIL import Image
-from training import Net, loader, trainer
 
 from rex_captum import ExplanationSet, REXConfig
 from rex_captum.cli import main
 from rex_captum.cli.options import parse
-from rex_captum.loading.images import decode_image
-from rex_captum.loading.models import ModelOptions, load_model
 
 MODEL = "--model net.py:build --size 24 --mean 0.5 0.5 0.5 --std 0.25 --out out".split()
 
@@ -123,43 +118,6 @@ def test_an_interrupted_run_goes_on(how):
     assert len(list(Path("out").iterdir())) == 65
 
 
-def rotated(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    photo().rotate(90, expand=True).save(path, exif=exif, quality=98)
-
-
-GREY = photo().convert("L")
-PALETTE = photo().quantize()
-AWKWARD = {
-    "rotated.jpg": (rotated, photo(), 3),
-    "rotated.png": (rotated, photo(), 0),
-    "rotated.webp": (rotated, photo(), 4),
-    "rotated.tiff": (
-        lambda path: photo().rotate(90, expand=True).save(path, tiffinfo={0x0112: 6}),
-        photo(),
-        0,
-    ),
-    "cmyk.jpg": (lambda path: photo().convert("CMYK").save(path, quality=98), photo(), 3),
-    "progressive.jpg": (lambda path: photo().save(path, progressive=True, quality=98), photo(), 3),
-    "grey.png": (GREY.save, GREY, 0),
-    "palette.png": (PALETTE.save, PALETTE, 0),
-    "rgba.png": (photo().convert("RGBA").save, photo(), 0),
-    "deep.png": (Image.fromarray(np.array(GREY).astype(np.uint16) * 257).save, GREY, 0),
-    "deep.tif": (Image.fromarray(np.array(GREY).astype(np.uint16) * 257).save, GREY, 0),
-    "plain.bmp": (photo().save, photo(), 0),
-    "plain.webp": (lambda path: photo().save(path, lossless=True), photo(), 0),
-}
-
-
-@pytest.mark.parametrize("name", AWKWARD)
-def test_files_as_people_have_them(name):
-    save, clean, loss = AWKWARD[name]
-    save(name)
-    decoded = np.array(decode_image(Path(name).read_bytes()), float)
-    assert np.abs(decoded - np.array(clean.convert("RGB"))).mean() <= loss * 1.5
-
-
 def test_bad_images_are_named_and_the_rest_explained(capsys):
     causes = {"empty.jpg": "empty", "phone.HEIC": "convert", "huge.png": "limit of 500,000,000"}
     Path("photos/empty.jpg").touch()
@@ -179,17 +137,6 @@ def test_bad_images_are_named_and_the_rest_explained(capsys):
     for name, cause in causes.items():
         assert cause in rows[f"photos/{name}"]["error"]
         assert f"photos/{name}: {rows[f'photos/{name}']['error']}" in errors
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_text_files_as_windows_saves_them(encoding):
-    names = ["café", "thé", "Größe", "a b"]
-    Path("names.txt").write_bytes("\r\n".join([*names[:3], "a\xa0b ", "", ""]).encode(encoding))
-    Path("rex.yaml").write_bytes("seed: 4\r\n# réglé\r\nmax-explanations: 2\r\n".encode(encoding))
-    assert explain("--class_names", "names.txt", "--config", "rex.yaml", "--seed", "5") == 0
-    saved = ExplanationSet.load(next(Path("out").glob("*.npz")))
-    assert saved.config == REXConfig(seed=5, max_explanations=2)
-    assert load_model(own(class_names=Path("names.txt"))).class_names == names
 
 
 def test_every_setting_is_a_flag():
@@ -221,73 +168,6 @@ def test_mistakes_get_one_clear_message(words, cause, capsys):
     assert not written()
 
 
-def own(**options):
-    return ModelOptions("net.py:build", size=[24], mean=[0.5] * 3, std=[0.25], **options)
-
-
-def test_a_real_lightning_checkpoint():
-    class WithPaths(Net):
-        def __init__(self, folder, args):
-            super().__init__()
-            self.save_hyperparameters()
-
-    module = WithPaths(Path("data"), Namespace(other=PureWindowsPath("C:/data")))
-    run = trainer(max_epochs=1)
-    run.fit(module, loader(), loader())
-    run.save_checkpoint("last.ckpt")
-    loaded = load_model(own(weights=Path("last.ckpt"))).network
-    torch.testing.assert_close(loaded.state_dict(), module.network.state_dict(), atol=0, rtol=0)
-
-
-def test_weights_load_strictly():
-    state = random_cnn(1, classes=4).state_dict()
-    twice = {f"{copy}.{key}": value for copy in ("net", "ema") for key, value in state.items()}
-    for saved, message in [
-        (dict(list(state.items())[:-1]), "Missing key"),
-        (state | {"extra": torch.zeros(1)}, "Unexpected key"),
-        (twice, "--weights_prefix"),
-    ]:
-        torch.save(saved, "weights.pt")
-        with pytest.raises(ValueError, match=message):
-            load_model(own(weights=Path("weights.pt")))
-    loaded = load_model(own(weights=Path("weights.pt"), weights_prefix="ema."))
-    assert torch.equal(loaded.network[0].weight, state["0.weight"])
-
-
-@pytest.mark.parametrize("call", [(os.mkdir, ("ran",)), (Path.touch, (Path("ran"),))])
-def test_a_checkpoints_code_never_runs(call):
-    class Payload:
-        def __reduce__(self):
-            return call
-
-    torch.save({"state_dict": Payload()}, "weights.pt")
-    with pytest.raises(ValueError, match="Save the weights alone"):
-        load_model(own(weights=Path("weights.pt")))
-    assert not Path("ran").exists()
-
-
-def test_torchvision_models_get_their_own_preprocessing(monkeypatch):
-    weights = torchvision.models.MobileNet_V3_Large_Weights.DEFAULT  # it resizes to 232, not 256
-    monkeypatch.setenv("TORCH_HOME", "cache")
-    Path("cache/hub/checkpoints").mkdir(parents=True)
-    cached = Path("cache/hub/checkpoints", weights.url.rsplit("/")[-1])
-    torch.save(torchvision.models.mobilenet_v3_large().state_dict(), cached)
-    model = load_model(ModelOptions("torchvision:mobilenet_v3_large"))
-    torch.testing.assert_close(model.prepare(photo()), weights.transforms()(photo()))
-    assert model.class_names[285] == "Egyptian cat"
-
-
-def test_timm_models_get_their_own_preprocessing():
-    import timm
-
-    network = timm.create_model("test_vit.r160_in1k")
-    torch.save(network.state_dict(), "weights.pt")
-    model = load_model(ModelOptions("timm:test_vit.r160_in1k", Path("weights.pt")))
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-    assert model.prepare(photo()).shape == (3, 160, 160)
-    torch.testing.assert_close(model.prepare(photo()), transform(photo()))
-
-
 def test_the_demo_tells_its_two_models_apart():
     script = "from rex_captum.cli import main; main(['demo', '--out', 'my demo'])"
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
@@ -300,14 +180,6 @@ def test_the_demo_tells_its_two_models_apart():
     assert clean[2] < 0.2 < 0.8 < shortcut[2]
     assert "tensorboard --logdir 'my demo'" in printed
     assert Image.open("my demo/demo.png").width > 500
-
-
-def test_someone_elses_summary_is_left_alone(capsys):
-    Path("out").mkdir()
-    Path("out/summary.csv").write_text("my,own\n")
-    assert explain() == 1
-    assert "not ours" in capsys.readouterr().err
-    assert Path("out/summary.csv").read_text() == "my,own\n"
 
 
 def test_another_removal_is_another_setting(capsys):

@@ -1,0 +1,61 @@
+"""The model and the settings that all results in a folder share."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from rex_captum import ExplanationSet, REXConfig
+from rex_captum.loading.depth import SIXTEEN_BITS, USUAL_RANGES, Range
+from rex_captum.loading.models import Model
+
+from .trial import answers_of, are_close, repeats
+
+
+class Recipe:
+    def __init__(
+        self,
+        model: Model,
+        config: REXConfig,
+        parts: Mapping[str, str | None],
+        pixel_range: Range | None,
+    ) -> None:
+        self.model, self.pixel_range = model, pixel_range
+        self.settings = _settings(config, parts)
+        self.origin: dict[str, Any] = {
+            "model": model.name,
+            "model_sha256": model.fingerprint(),
+            "model_answers": answers_of(model),
+        }
+        self._repeats_old_sets: bool | None = None
+
+    def difference(self, saved: ExplanationSet) -> str | None:
+        """What else `saved` is a result of, in words."""
+        if not self._is_same_model(saved):
+            return "another model (its weights, code, preprocessing or class names differ)"
+        changes = self._changed_settings(saved)
+        return f"other settings ({'; '.join(changes)})" if changes else None
+
+    def _changed_settings(self, saved: ExplanationSet) -> list[str]:
+        then, now = _settings(saved.config, saved.origin), dict(self.settings)
+        used = saved.origin.get("pixel_range", SIXTEEN_BITS)  # None in an 8-bit image's set
+        if used and (self.pixel_range or tuple(used) not in USUAL_RANGES.values()):
+            then["pixel_range"], now["pixel_range"] = tuple(used), self.pixel_range
+        return [f"{key} was {then[key]}, is {now[key]}" for key in now if then[key] != now[key]]
+
+    def _is_same_model(self, saved: ExplanationSet) -> bool:
+        if saved.origin["model_sha256"] != self.origin["model_sha256"]:
+            return False
+        if "model_answers" in saved.origin:
+            return are_close(saved.origin["model_answers"], self.origin["model_answers"])
+        if self._repeats_old_sets is None:  # those of 0.1.0 have no answers
+            self._repeats_old_sets = repeats(self.model, saved)
+        return self._repeats_old_sets
+
+
+def _settings(config: REXConfig, parts: Mapping[str, Any]) -> dict[str, Any]:
+    """All that can change a result. The flags, like sets of version 1, have None for a default."""
+    return asdict(config) | {
+        "batch_size": None,
+        "removal": parts.get("removal") or "baselines",
+        "ranking": parts.get("ranking") or "responsibility",
+    }
