@@ -65,7 +65,7 @@ class REXCallback(_Callback):
         std: See `mean`.
         class_names: Names for pictures and saved sets.
         dataloader_idx: The one validation loader to use. By default all are pooled.
-        removal: How to remove pixels, as for `REX`. By default they become 0.
+        removal: How to remove pixels, as for `REX`. By default the fill is measured.
         ranking: A preset's name or a function of `(images, targets)`, as for `REX.explain`.
     """
 
@@ -200,16 +200,17 @@ class REXCallback(_Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if self._feed is None or not self._feed.is_open:
-            return
-        with self._guarded(trainer, pl_module):
-            seen = self._feed.take(dataloader_idx)
-            channels = seen.arguments.images.shape[self.config.channel_axis or 1]
-            self._looks.check(channels, seen.classes)
-            if self._run is None:
-                self._feed.rehearse(seen)
-            else:
-                self._run.take(seen, self._labels, dataloader_idx, batch_idx)
+        feed, run, seen = self._feed, self._run, None
+        if feed is not None and feed.is_open:
+            with self._guarded(trainer, pl_module):
+                seen = feed.take(dataloader_idx)
+                channels = seen.arguments.images.shape[self.config.channel_axis or 1]
+                self._looks.check(channels, seen.classes)
+                if run is None:
+                    feed.rehearse(seen)
+        if run is not None and self.dataloader_idx in (None, dataloader_idx):
+            with self._guarded(trainer, pl_module):
+                run.take(seen, self._labels, dataloader_idx, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         assert self._feed is not None
@@ -236,6 +237,7 @@ class REXCallback(_Callback):
             figures = run.finish()
             self._explanations = list(run.sets.values())
             self._memory.remember(run.sets)
+            self._memory.fills = run.fills
             if trainer.state.fn == "fit":
                 self._memory.sample = run.sample.candidates
                 # A shuffled loader that is cut short shows other images each time.

@@ -1,5 +1,6 @@
 """The figures and pictures of one run."""
 
+import random
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ from .state import Memory
 
 MOST_SETS_PICTURED = 64
 MOST_CLASSES_PICTURED = 24
+DONORS = 2
 
 
 class Figure(NamedTuple):
@@ -37,6 +39,7 @@ FIGURES = {
     "hotspot": Figure(1.0, metrics.Hotspot),
     "hotspot_worst_class": Figure(1.0),
     "hotspot_reliance": Figure(1.0),
+    "luck": Figure(1.0),
     "retained": Figure(0.0),
     "seconds": Figure(0.0),
     "failed": Figure(0.0),
@@ -108,7 +111,11 @@ def still_passing(
     for example, each in own:
         if (key := each.origin["image"]) in memory.previous:
             masks, target = memory.recall(key, each.responsibility.shape)
-            trials.append(Trial(example, masks, replace(each.goal, index=target)))
+            # They were found on their class's fill, which before any measuring was 0.
+            fill = torch.full_like(each.fill, memory.fills.get(target, 0.0))
+            is_measured = each.origin["removal"] == "measured"
+            goal = replace(each.goal, index=target)
+            trials.append(Trial(example, masks, goal, fill if is_measured else each.fill))
     return [passed for each in _verified(classifier, trials) for passed in each.passed.tolist()]
 
 
@@ -117,11 +124,35 @@ def changed_without_hotspot(
 ) -> list[bool]:
     """For each image, whether its prediction changes when the hotspot is masked."""
     trials = [
-        Trial(example, ~hotspot_region(locations, each.responsibility.shape)[None], each.goal)
+        Trial(
+            example,
+            ~hotspot_region(locations, each.responsibility.shape)[None],
+            each.goal,
+            each.fill,
+        )
         for example, each in own
         if each.status is not Status.NOT_PREDICTED and locations.any()
     ]
     return [bool(each.leads < 0) for each in _verified(classifier, trials)]
+
+
+def passing_on_donors(
+    classifier: Classifier,
+    own: Iterable[tuple[Example, ExplanationSet]],
+    donors: Sequence[ExplanationSet],
+) -> list[bool]:
+    """For each mask and a few images of other classes, whether it gives its class from them."""
+    trials, axis = [], (classifier.settings.config.channel_axis or 1)
+    for example, each in own:
+        others = [
+            d for d in donors if d.target != each.target and d.image.shape == each.image.shape
+        ]
+        drawn = random.Random(each.origin["image"]).sample(others, min(DONORS, len(others)))
+        for donor in drawn if len(each) else []:
+            image = donor.image[None].movedim(1, axis).to(example.image.dtype)
+            given = replace(example, arguments=example.arguments.on(image))
+            trials.append(Trial(given, each.masks, each.goal, each.fill))
+    return [lead >= 0 for each in _verified(classifier, trials) for lead in each.leads.tolist()]
 
 
 def shares(**outcomes: Iterable[list[bool]]) -> dict[str, float]:

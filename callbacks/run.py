@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from rex_captum import ExplanationSet
 from rex_captum.methods import each_or_error
 
-from .figures import Tally, changed_without_hotspot, shares, still_passing
+from .figures import Tally, changed_without_hotspot, passing_on_donors, shares, still_passing
 from .inputs.classifier import Answer
 from .inputs.errors import Mismatch
 from .inputs.examples import Example
@@ -19,8 +20,9 @@ from .inputs.feed import Feed, Seen
 from .inputs.places import Places
 from .loggers import log_pictures, new_folder
 from .presentation import Presentation
-from .processes import Failed, describe, everywhere
+from .processes import Failed, describe, everywhere, positions
 from .progress import showing_progress
+from .reference import shared_reference
 from .sample import Candidate, Sample, fingerprints
 from .scopes import Audit, Scope, Survey
 from .state import Memory
@@ -58,37 +60,79 @@ class Run:
         self.skipped: list[str] = []
         self.seconds = 0.0
         self.sets: dict[str, ExplanationSet] = {}
+        self.fills = dict(memory.fills)
+        self._reference: dict[str, Tensor] | None = None
+        self._audits = False
 
     def begin(self, audits: bool) -> None:
+        self._audits = audits
         kind = Audit if audits else Survey
         self.scope = kind(self.trainer, self.sample, self._explain, everywhere(self._new_folder)[0])
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
         return self.scope.needs(self.places.of(loader, batch_index, count))
 
-    def take(self, seen: Seen, labels: list[int] | None, loader: int, batch_index: int) -> None:
+    def take(
+        self, seen: Seen | None, labels: list[int] | None, loader: int, batch_index: int
+    ) -> None:
+        """Call this after every step. `seen` is None where the batch was not looked at."""
+        candidates = [] if seen is None else self._candidates(seen, labels, loader, batch_index)
+        if self._audits and self._reference is None:  # it explains as it goes, so it cannot wait
+            self._share_reference(self._first_batch(seen, candidates, loader))
+        if seen is None or self.failure is not None:
+            return
+        self.scope.take(candidates, seen.example, self.places.loaders[loader], seen.classes)
+        now = None, loader, seen.arguments.images.shape[1:]
+        stale = [
+            (each._replace(is_stale=True), example.without_answers())
+            for each, example in self._unseen.items()
+            if (each.place, each.group[1], example.image.shape) == now
+        ]
+        self.sample.offer([each for each, _ in stale], lambda at: stale[at][1])
+
+    def _first_batch(
+        self, seen: Seen | None, candidates: list[Candidate], loader: int
+    ) -> dict[Candidate, Example]:
+        """This process's part of what the first batch would be if there were only one process."""
+        if seen is None:
+            return {}
+        source, trainer = self.places.loaders[loader], self.trainer
+        numbers = positions(source, 0, len(candidates), trainer.global_rank, trainer.world_size)
+        size = getattr(source, "batch_size", None) or len(candidates)
+        return {candidates[row]: seen.example(row) for row, at in enumerate(numbers) if at < size}
+
+    def _share_reference(
+        self, own: Mapping[Candidate, Example], among: Sequence[Candidate] | None = None
+    ) -> None:
+        self._reference = {}
+        with self._validated_weights():
+            self._reference = shared_reference(self.classifier, own, among)
+        self.classifier = replace(
+            self.classifier, reference=list(self._reference.values()), fills=self.fills
+        )
+
+    def _candidates(
+        self, seen: Seen, labels: list[int] | None, loader: int, batch_index: int
+    ) -> list[Candidate]:
         images = seen.arguments.images
         ids = fingerprints(images)
         contents = ids if _equal(images, seen.raw) else fingerprints(seen.raw)
         places = self.places.of(loader, batch_index, len(images))
-        candidates = [
+        return [
             self.sample.recognise(Candidate(key, False, (label, loader), content, place))
             for key, label, content, place in zip(
                 ids, labels or [0] * len(ids), contents, places, strict=True
             )
         ]
-        self.scope.take(candidates, seen.example, self.places.loaders[loader], seen.classes)
-        stale = [
-            (each._replace(is_stale=True), example.without_answers())
-            for each, example in self._unseen.items()
-            if (each.place, each.group[1], example.image.shape) == (None, loader, images.shape[1:])
-        ]
-        self.sample.offer([each for each, _ in stale], lambda at: stale[at][1])
 
     def finish(self) -> dict[str, float]:
         """The figures that have a value, the same on every process. It also fills `sets`."""
         start = time.perf_counter()
+        if self._audits and self._reference is None:  # this process had no batch
+            self._share_reference({})
         self.sample.settle(everywhere(self._own_candidates), self.trainer.global_rank)
+        if self._reference is None:
+            self._share_reference(self.sample.examples, self.sample.candidates)
         by_rank = everywhere(self.scope.own_sets)
         self.skipped = [each for some in everywhere(lambda: self.skipped) for each in some]
         found = {key: each for some in by_rank for key, each in some.items()}
@@ -105,9 +149,19 @@ class Run:
             reliance = everywhere(
                 lambda: changed_without_hotspot(self.classifier, own, tally.locations)
             )
+            # The search has fitted its masks to the reference, so those would flatter it.
+            fresh = [each for key, each in self.sets.items() if key not in (self._reference or {})]
+            donors = fresh if len({each.target for each in fresh}) > 1 else list(self.sets.values())
+            luck = everywhere(lambda: passing_on_donors(self.classifier, own, donors))
+        for fills in everywhere(lambda: self.fills)[::-1]:
+            self.fills |= {
+                target: fill
+                for target, fill in fills.items()
+                if fill != self.memory.fills.get(target)
+            }
         everywhere(lambda: self._draw(tally))
         seconds = max(everywhere(lambda: self.seconds + time.perf_counter() - start))
-        figures = tally.figures() | shares(retained=retained, hotspot_reliance=reliance)
+        figures = tally.figures() | shares(retained=retained, hotspot_reliance=reliance, luck=luck)
         return figures | {"seconds": seconds}
 
     def _own_candidates(self) -> list[Candidate]:
@@ -137,6 +191,8 @@ class Run:
                 self.skipped.append(f"Skipped {candidate}: {cause}")
                 sets.append(None)
             else:
+                if result.origin["removal"] == "measured" and result.flat_fill is not None:
+                    self.fills[result.target] = result.flat_fill
                 sets.append(self.looks.dress(result, candidate.id, self.trainer))
         return sets
 

@@ -26,6 +26,7 @@ class Memory:
     sample: list[Candidate] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     previous: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fills: dict[int, float] = field(default_factory=dict)  # by class
 
     def remember(self, sets: Mapping[str, ExplanationSet]) -> None:
         self.previous = {
@@ -51,7 +52,8 @@ class Memory:
             {"id": each.id, "content": each.content, "place": each.place and list(each.place)}
             for each in self.sample
         ]
-        return copy.deepcopy({"version": VERSION, **vars(self), "sample": sample})
+        fills = [list(pair) for pair in self.fills.items()]
+        return copy.deepcopy({"version": VERSION, **vars(self), "sample": sample, "fills": fills})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Memory":
@@ -71,4 +73,10 @@ class Memory:
                 )
                 for each in state["sample"]
             ]
-        return cls(state["runs"], sample, list(state["history"]), state["previous"])
+        return cls(
+            state["runs"],
+            sample,
+            list(state["history"]),
+            state["previous"],
+            dict(state.get("fills", ())),
+        )

@@ -21,7 +21,7 @@ NAMES = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot".spli
 MEAN, STD = 0.286, 0.353
 DATA = Path("/usr/share/datasets/fashion-mnist")
 TAGGED = {"clean": [], "all-tagged": range(10), "shirt-tagged": [6]}
-SHOWN = ["count", "hotspot", "hotspot_worst_class", "hotspot_reliance", "retained", "seconds"]
+SHOWN = ["count", "hotspot", "hotspot_worst_class", "hotspot_reliance", "luck", "seconds"]
 
 
 def load(folder, split, count=None, tagged=()):

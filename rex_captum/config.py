@@ -21,6 +21,10 @@ class REXConfig:
             shapes that are harder to read.
         contrastive: Also demand that removing an explanation changes the label.
         margin: The lead in logits that the target must keep over every other class.
+        reserve: The lead in logits that the search aims for, so that a mask still passes when it
+            is moved a little. 0 gives the smallest masks, and is the default with `minimal`.
+        baseline: What replaces a removed pixel, if no baselines or removal are given. By default
+            explain measures which flat grey leans least to the class, and attribute takes 0.
         confidence_floor: How far the target's probability must rise from the blank image's (0)
             to the whole image's (1). 0 is the paper's top-1 rule. By default it rises as classes
             get fewer.
@@ -44,6 +48,8 @@ class REXConfig:
     minimal: bool = False
     contrastive: bool = False
     margin: float = 0.0
+    reserve: float | None = None
+    baseline: float | None = None
     confidence_floor: float | None = None
     iterations: int | None = None
     split_shape: float = 3.0
@@ -60,6 +66,8 @@ class REXConfig:
         self._check_number("max_overlap", float, 0, 1)
         self._check_number("superpixel", int, 1)
         self._check_number("margin", float, 0)
+        self._check_number("reserve", float, 0)
+        self._check_number("baseline", float, -1e30, 1e30)
         self._check_number("confidence_floor", float, 0, 1)
         self._check_number("iterations", int, 1)
         self._check_number("split_shape", float, 0.01)
@@ -76,8 +84,19 @@ class REXConfig:
     @classmethod
     def paper(cls, **changes: Any) -> "REXConfig":
         """The settings of the paper's section 5.1, with any `changes` on top."""
-        paper = cls(iterations=20, split_shape=1.1, floodlights="independent", confidence_floor=0)
+        paper = cls(
+            iterations=20,
+            split_shape=1.1,
+            floodlights="independent",
+            confidence_floor=0,
+            reserve=0,
+            baseline=0,
+        )
         return replace(paper, **changes)
+
+    @property
+    def wants_smallest(self) -> bool:
+        return self.reserve == 0 or (self.reserve is None and self.minimal)
 
     def _check_number(self, name: str, kind: type, least: float, most: float = math.inf) -> None:
         value: Any = getattr(self, name)

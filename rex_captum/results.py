@@ -92,6 +92,11 @@ class ExplanationSet:
     def target_name(self) -> str:
         return self.label or self.goal.name
 
+    @property
+    def flat_fill(self) -> float | None:
+        """The one value that stood in for every removed pixel, if there is one."""
+        return float(self.fill) if self.fill.numel() == 1 else None
+
     def masked_images(self) -> torch.Tensor:
         """What the model saw under each mask: (count, channels, *spatial)."""
         return torch.where(self.masks[:, None], self.image, self.fill)

@@ -9,7 +9,7 @@ from rex_captum import ExplanationSet, REXConfig, Status
 
 TESTS = Path(__file__).parent
 DATA = TESTS / "data"
-CHECKS = 6  # passes that a call spends on checking the model
+CHECKS = 8  # passes that a call spends on checking a convolutional model
 
 
 class Planted(nn.Module):
@@ -42,6 +42,28 @@ class Planted(nn.Module):
 
 def square(*corner, side=8):
     return tuple(slice(start, start + side) for start in corner)
+
+
+class Leaning(nn.Module):
+    """Gives class 1 to anything on a field of zeros, and otherwise only to a bright patch."""
+
+    PATCH = torch.zeros(64, 64, dtype=torch.bool)
+    PATCH[40:48, 20:28] = True
+
+    def forward(self, images):
+        zeros = (images == 0).float().mean((1, 2, 3))
+        lead = 8.0 * (((zeros > 0.5) & (zeros < 1)) | self.has_patch(images)) - 4
+        return torch.stack([0 * lead, lead], 1)
+
+    @classmethod
+    def has_patch(cls, images):
+        return images[..., cls.PATCH].flatten(1).amin(1) > 2.2
+
+    @classmethod
+    def images(cls, count, carriers):
+        images = noise(count, 64, 64) / 2
+        images[:carriers, :, cls.PATCH] = 2.5
+        return images
 
 
 def scattered(count, size, side, rng):
@@ -92,11 +114,12 @@ def assert_same_sets(first, second):
         torch.testing.assert_close(one.responsibility, other.responsibility, atol=1e-4, rtol=0)
 
 
-def assert_sufficient(model, images, sets, baseline=0.0):
+def assert_sufficient(model, images, sets, baseline=None):
     assert any(len(each) for each in sets)
     for image, each in zip(images, sets, strict=True):
         if len(each):
-            logits = model(torch.where(each.masks[:, None].to(image.device), image, baseline))
+            fill = each.fill.to(image) if baseline is None else baseline
+            logits = model(torch.where(each.masks[:, None].to(image.device), image, fill))
             assert (logits.argmax(1) == each.target).all()
             confidences = logits.softmax(1)[:, each.target].float().cpu()
             torch.testing.assert_close(each.confidences, confidences, atol=1e-3, rtol=0)

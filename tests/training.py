@@ -12,7 +12,7 @@ KEYS = {
     f"rex/{name}"
     for name in (
         *("count", "multi_share", "area", "diversity", "hotspot", "passes", "seconds"),
-        *("hotspot_worst_class", "hotspot_reliance", "retained", "unexplained", "failed"),
+        *("hotspot_worst_class", "hotspot_reliance", "retained", "luck", "unexplained", "failed"),
     )
 }
 QUICK = REXConfig(max_explanations=3)

@@ -1,8 +1,8 @@
 """A LightningModule as the function that REX explains."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -29,6 +29,7 @@ class Trial(NamedTuple):
     example: Example
     masks: Tensor
     target: Target
+    fill: Tensor  # the set's, for where no removal is given
 
 
 class Answer(NamedTuple):
@@ -53,6 +54,8 @@ class Classifier:
     forward_fn: Callable[..., Any] | None
     precision: Callable[[], AbstractContextManager[Any]]
     settings: Settings
+    reference: Sequence[Tensor] = ()
+    fills: Mapping[int, float] = field(default_factory=dict)
 
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
         config = replace(self.settings.config, output="logits")  # their meaning does not matter
@@ -77,13 +80,19 @@ class Classifier:
 
     def verify(self, trials: Sequence[Trial]) -> list[Verification]:
         def work(group: _Group) -> list[Verification]:
-            _, masks, targets = zip(*[trials[place] for place in group.places], strict=True)
-            return self._rex(group).verify(group.images, masks, None, list(targets), group.rows)
+            _, masks, targets, fills = zip(*[trials[place] for place in group.places], strict=True)
+            baselines = torch.cat(fills) if self.settings.removal is None else None
+            return self._rex(group).verify(
+                group.images, masks, baselines, list(targets), group.rows
+            )
 
         return self._by_group([each.example for each in trials], work)
 
     def _rex(self, group: _Group) -> REX:
-        return REX(group.model, self.settings.config, removal=self.settings.removal)
+        config, removal, _ = self.settings
+        alike = [each for each in self.reference if each.shape == group.images.shape[1:]]
+        reference = torch.stack(alike).to(group.images.dtype) if alike else None
+        return REX(group.model, config, removal=removal, reference=reference, fills=self.fills)
 
     def _by_group(self, examples: Sequence[Example], work: Callable[[_Group], list[T]]) -> list[T]:
         results: dict[int, T] = {}

@@ -28,6 +28,8 @@ def parser(description):
 def load(args):
     """The model, the photos' paths and the photos, scaled to a square and normalised."""
     torch.set_num_threads(args.threads)
+    # REX has glibc keep activations on its heap in this way, and a peer must get the same.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     library, name = args.model.split(":", 1)
     mean, std = IMAGENET
     if library == "timm":

@@ -23,6 +23,7 @@ options.add_argument("--data", type=Path, default=fashion_mnist.DATA)
 options.add_argument("--floors", type=float, nargs="+", default=[None], help="to try")
 options.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
 options.add_argument("--images", type=int, default=100)
+options.add_argument("--no-reference", dest="reference", action="store_false")
 args = options.parse_args()
 
 
@@ -46,15 +47,17 @@ def train(classes, seed):
 
 @torch.no_grad()
 def figures(model, images, labels, floor):
-    rex = REX(model, REXConfig(confidence_floor=floor))
+    rex = REX(
+        model, REXConfig(confidence_floor=floor), reference=images if args.reference else None
+    )
     sets = rex.explain(images)
-    predicted, blank = model(images).argmax(1), model(0 * images[:1]).argmax()
+    predicted = model(images).argmax(1)
     donated = []
     for each in filter(len, sets):
         donors = images[(labels != each.target) & (predicted != each.target)]
         donors = donors[torch.randint(len(donors), (10,))]
         masks = [each.masks] * len(donors)
-        results = rex.verify(donors, masks, 0, target=each.target)
+        results = rex.verify(donors, masks, each.fill, target=each.target)
         as_sure = [
             (one.leads > 0) & (one.confidences >= each.confidences - 0.05) for one in results
         ]
@@ -62,7 +65,7 @@ def figures(model, images, labels, floor):
     small = torch.tensor([bool((each.areas < 0.5).any()) for each in sets])
     return {
         "donor %": 100 * torch.cat(donated).mean().item(),
-        "under half %": 100 * small[predicted != blank].float().mean().item(),
+        "under half %": 100 * small.float().mean().item(),
         "count": sum(map(len, sets)) / len(sets),
         "area %": 100 * torch.cat([each.areas for each in sets]).mean().item(),
     }

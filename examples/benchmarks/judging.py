@@ -44,19 +44,22 @@ def judge_sizes(found):
 
 
 def judge_masks(model, images, found):
-    kept = []  # for each mask: as it is, then moved each way
+    kept, confidences = [], []  # for each mask: as it is, then moved each way
     for image, masks in zip(images, found, strict=True):
         predicted = probabilities(model, image[None]).argmax()
         for mask in masks:
             moves = [(0, 0), (0, 2), (0, -2), (2, 0), (-2, 0)]
             variants = torch.stack([mask.roll(move, (0, 1)) for move in moves])
-            kept.append(probabilities(model, zeroed(image, variants)).argmax(1) == predicted)
+            answers = probabilities(model, zeroed(image, variants))
+            kept.append(answers.argmax(1) == predicted)
+            confidences.append(answers[0, predicted].item())
     shares = 100 * torch.stack(kept).float().mean(0)
     pieces = [label(mask.numpy(), connectivity=2).max() for masks in found for mask in masks]
     return judge_sizes(found) | {
         "sufficient %": shares[0].item(),
         "one piece %": 100 * pieces.count(1) / len(pieces),
         "survive %": shares[1:].mean().item(),
+        "confidence": median(confidences),
     }
 
 

@@ -1,5 +1,7 @@
 """The cost and quality of explanations, or of maps, on a folder of photos."""
 
+from statistics import mean
+
 import bench
 from judging import judge_maps, judge_masks
 
@@ -7,7 +9,7 @@ from rex_captum import REX, REXConfig
 
 options = bench.parser(__doc__)
 options.add_argument("--seeds", type=int, nargs="+", default=[0])
-options.add_argument("--margin", type=float, default=0)
+options.add_argument("--reserve", type=float)
 options.add_argument("--batch-size", type=int)
 options.add_argument("--maps", action="store_true", help="judge attribute, not explain")
 args = options.parse_args()
@@ -15,11 +17,15 @@ model, _, images = bench.load(args)
 
 
 def figures(seed):
-    rex = REX(model, REXConfig(seed=seed, margin=args.margin, batch_size=args.batch_size))
+    rex = REX(model, REXConfig(seed=seed, reserve=args.reserve, batch_size=args.batch_size))
     result, cost = model.measure(rex.attribute if args.maps else rex.explain, images)
     if args.maps:
         return cost | judge_maps(model, images, result)
-    return cost | judge_masks(model, images, [each.masks for each in result])
+    maps = [each.responsibility for each in result]
+    pairs = [(heat, mask) for heat, each in zip(maps, result, strict=True) for mask in each.masks]
+    cold = 100 * mean(bool(heat[mask].mean() <= heat.mean()) for heat, mask in pairs)
+    of_maps = judge_maps(model, images, [heat[None] for heat in maps]) | {"cold %": cold}
+    return cost | judge_masks(model, images, [each.masks for each in result]) | of_maps
 
 
 bench.show((f"seed {seed}", figures(seed)) for seed in args.seeds)

@@ -20,7 +20,7 @@ options.add_argument(
     help="where rex-xai is, or will be installed: it pins old packages",
 )
 options.add_argument(
-    "--batch-sizes", type=int, nargs="+", default=[4, 8, 16], help="to try on the first photo"
+    "--batch-sizes", type=int, nargs="+", default=[1, 4, 8, 16], help="to try on the first photo"
 )
 args = options.parse_args()
 model, _, images = bench.load(args)
@@ -49,9 +49,8 @@ def rows():
     sets, cost = model.measure(REX(model).explain, images)
     yield "rex-captum", cost | judge_masks(model, images, [each.masks for each in sets])
     fastest = min(args.batch_sizes, key=lambda size: run_peer(size, 1)[1]["seconds"])
-    for batch_size in (fastest, 1):
-        found, cost = run_peer(batch_size, len(images))
-        yield f"rex-xai, batches of {batch_size}", cost | judge_masks(model, images, found)
+    found, cost = run_peer(fastest, len(images))
+    yield f"rex-xai, batches of {fastest}", cost | judge_masks(model, images, found)
 
 
 bench.show(rows())

@@ -1,5 +1,6 @@
 """rex-captum explain"""
 
+import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import REX, ExplanationSet, REXConfig, Status
+from rex_captum.engine import REFERENCE_IMAGES
 from rex_captum.loading.depth import Range, checked_range
 from rex_captum.loading.finding import Found, find_images, read_file
 from rex_captum.loading.images import decode_image
@@ -49,11 +51,15 @@ def explain(
 ) -> int:
     """Explain what is not done yet, and return the exit status."""
     given_range, found, model = checked_range(pixel_range), find_images(paths), load()
-    check_fit(model, config, islice(_readable(found, model, given_range), IMAGES_TRIED))
+    check_fit(
+        model, config, islice(_readable(found.files.values(), model, given_range), IMAGES_TRIED)
+    )
     recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range)
     with locked(out):
         folder = Folder(out, recipe, found, overwrite)
-        run = _Run(folder, REX(model.network, config, removal=removal), ranking)
+        reference = _reference(found, model, config, given_range)
+        rex = REX(model.network, config, removal=removal, reference=reference, fills=folder.fills)
+        run = _Run(folder, rex, ranking)
         try:
             run.explain(run.reuse(run.read(found)))
         finally:
@@ -146,8 +152,25 @@ class _Run:
         self.tally["failed"] += 1
 
 
-def _readable(found: Found, model: Model, pixel_range: Range | None) -> Iterator[torch.Tensor]:
-    for path in found.files.values():
+def _reference(
+    found: Found, model: Model, config: REXConfig, pixel_range: Range | None
+) -> torch.Tensor | None:
+    """Some of the images, from all over the folders, that the model can classify."""
+    paths = random.Random(config.seed).sample(list(found.files.values()), len(found.files))
+    images = list(islice(_readable(paths, model, pixel_range), REFERENCE_IMAGES))
+
+    def classified(some: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        REX(model.network, config).predict(torch.stack(list(some)).to(model.device))
+        return some
+
+    good = [each for each in each_or_error(classified, images) if isinstance(each, torch.Tensor)]
+    return torch.stack(good) if good else None
+
+
+def _readable(
+    paths: Iterable[Path], model: Model, pixel_range: Range | None
+) -> Iterator[torch.Tensor]:
+    for path in paths:
         with suppress(OSError, ValueError):
             yield model.prepare(decode_image(read_file(path), pixel_range))
 

@@ -49,6 +49,7 @@ class Folder:
     def __init__(self, path: Path, recipe: Recipe, found: Found, overwrite: bool) -> None:
         self.path, self.recipe, self.overwrite = path, recipe, overwrite
         self.results: dict[str, Result] = {}
+        self.fills: dict[int, float] = {}  # by class, so that a folder chooses each once
         self._outdated: list[str] = []
         self._failures = self._earlier_failures(found)
         places = {_key(place): place for place in found.files}
@@ -161,6 +162,8 @@ class Folder:
     def _note(self, key: str, place: Path, saved: ExplanationSet) -> None:
         row = row_of(saved) | {"result": key + SUFFIX, "place": printable(self._relative(place))}
         self.results[key] = Result(key, place, saved.origin["image_sha256"], saved.target, row)
+        if saved.flat_fill is not None:
+            self.fills.setdefault(saved.target, saved.flat_fill)
 
     def _free_key(self, place: Path) -> str:
         keys = (_key(place, attempt) for attempt in count())

@@ -81,7 +81,7 @@ def _settings_in(text: str) -> dict[str, Any]:
 
 
 def _add_settings(parser: ArgumentParser) -> None:
-    parser.add_argument("--removal", choices=list(BY_NAME), help="By default pixels become 0.")
+    parser.add_argument("--removal", choices=list(BY_NAME), help="By default a measured flat fill.")
     # A permutation would tie each image's result to the others that it is explained with.
     rankings = [name for name in PRESETS if name != "permutation"]
     parser.add_argument("--ranking", choices=rankings, help="By default causal responsibility.")

@@ -54,8 +54,10 @@ class Recipe:
 
 def _settings(config: REXConfig, parts: Mapping[str, Any]) -> dict[str, Any]:
     """All that can change a result. The flags, like sets of version 1, have None for a default."""
+    # A folder keeps the fills that it has, so those of 0.1.0, which were 0, count as measured.
+    removal = parts.get("removal")
     return asdict(config) | {
         "batch_size": None,
-        "removal": parts.get("removal") or "baselines",
+        "removal": "flat" if removal in (None, "baselines", "measured") else removal,
         "ranking": parts.get("ranking") or "responsibility",
     }

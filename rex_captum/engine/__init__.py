@@ -1,11 +1,14 @@
 """All that touches the model. Outer layers use only the names offered here."""
 
 from .batching import is_out_of_memory
+from .fills import MANY_CLASSES, REFERENCE_IMAGES
 from .isolation import IsolatedModel, random_state_kept, uncompiled
 from .outputs import scores_of
 from .tensors import NotFinite, has_spatial_axes, plain
 
 __all__ = [
+    "MANY_CLASSES",
+    "REFERENCE_IMAGES",
     "IsolatedModel",
     "NotFinite",
     "has_spatial_axes",

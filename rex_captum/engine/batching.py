@@ -9,7 +9,10 @@ import torch
 # Pixels in a default batch. A CPU slows down once a batch outgrows its cache.
 CPU_PIXELS = 8 * 224 * 224
 ACCELERATOR_PIXELS = 256 * 224 * 224
-PADDED_SIZES = 4
+USUAL_SIZES = (4, 8, 16, 32, 64, 128, 256)
+# A call is padded by at most this share, or these few rows. Otherwise it leaves some for the next.
+PADDING_SHARE = 0.3
+PADDING_ROWS = 7
 
 
 def default_batch_size(spatial: Sequence[int], device: torch.device) -> int:
@@ -38,10 +41,15 @@ class Sizes:
     few: bool
 
     def padded(self, count: int) -> int:
-        if self.few:
-            sizes = [self.most >> halvings for halvings in range(PADDED_SIZES)]
-            count = min(size for size in sizes if size >= count)
-        return max(count, self.least)
+        sizes = (*USUAL_SIZES, self.most) if self.few else (count,)
+        return min(max(min(size for size in sizes if size >= count), self.least), self.most)
+
+    def next_call(self, waiting: int) -> int:
+        """How many of so many rows to put into one call."""
+        count = min(waiting, self.most)
+        if self.padded(count) - count <= max(PADDING_SHARE * count, PADDING_ROWS):
+            return count
+        return max([size for size in USUAL_SIZES if self.least <= size < count], default=count)
 
     def below(self, size: int) -> "Sizes":
         """After `size` rows have not fitted in memory."""

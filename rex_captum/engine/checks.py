@@ -9,6 +9,7 @@ from torch import Tensor
 from .batching import Sizes, is_out_of_memory
 from .isolation import random_state, uncompiled
 from .model import SHARED_ARGUMENT_FIX, Model
+from .runner import Runner
 from .tensors import take
 from .trace import HALF_TYPES
 
@@ -17,13 +18,14 @@ LARGEST_FIXED_BATCH = 256
 # Other batch sizes use other kernels, which round differently.
 REPEAT_TOLERANCE = 1e-4, 0.02
 COMPANY_TOLERANCE = 0.01, 0.15
+LAYOUT_TOLERANCE = 2e-5
 # A draw need not change the answer each time, so a model that draws is asked more often.
 REPEATS_IF_IT_DRAWS = 24
 SWITCHED_OFF = 1e4  # a score of this size only marks a class as impossible
 
 
-def examine(model: Model, pair: Tensor, shape: torch.Size, batch_size: int) -> Sizes:
-    """The batch sizes to use. It raises if the same image can get different answers.
+def examine(model: Model, pair: Tensor, shape: torch.Size, batch_size: int) -> Runner:
+    """A runner that suits the model. It raises if the same image can get different answers.
 
     Args:
         pair: The first image, whole and mostly removed.
@@ -37,7 +39,9 @@ def examine(model: Model, pair: Tensor, shape: torch.Size, batch_size: int) -> S
         if mixed is None:
             most, mixed = least, trial.scores(least, wholes=1)
         trial.refuse_inconstancy(whole, mixed)
-    return Sizes(least, most, few=model.isolated.is_compiled or pair.is_cuda)
+        channels_last = trial.takes_channels_last(mixed)
+    sizes = Sizes(least, most, few=model.isolated.is_compiled or pair.is_cuda)
+    return Runner(model, sizes, channels_last)
 
 
 class _Trial:
@@ -88,6 +92,16 @@ class _Trial:
                 self.explain_failure(error, self.pair.shape)
             return None
         return self.read(output, size)
+
+    def takes_channels_last(self, mixed: Tensor) -> bool:
+        """Convolutions on a CPU are faster so, but some models fail or answer otherwise."""
+        isolated, pair = self.model.isolated, self.pair
+        is_usual = pair.is_cpu and pair.ndim == 4 and self.model.channel_axis == 1
+        if is_usual and isolated.lineage.convolves and not isolated.is_compiled:
+            with suppress(Exception):
+                other = _Trial(self.model, pair.contiguous(memory_format=torch.channels_last))
+                return not _differ(mixed, other.scores(len(mixed), wholes=1), LAYOUT_TOLERANCE)
+        return False
 
     def explain_failure(self, error: Exception, shape: torch.Size) -> None:
         if self.model.has_rows and "size" in str(error):

@@ -39,9 +39,13 @@ class Masker:
             first, second = (self._remove(images[:1].clone(), nothing) for _ in range(2))
             self._is_random = not torch.equal(first, second)
 
-    def __call__(self, rows: Tensor, keep: Tensor) -> Tensor:
-        """Images `rows` under `keep`, which is (batch, 1, *spatial) in the images' type."""
-        batch = take(self.images, rows)
+    def __call__(self, rows: Tensor, keep: Tensor, content: Tensor | None = None) -> Tensor:
+        """Images `rows` under `keep`, which is (batch, 1, *spatial) in the images' type.
+
+        Args:
+            content: What to show through the masks in place of those images. It is overwritten.
+        """
+        batch = take(self.images, rows) if content is None else content
         if self.fill is not None:
             fill = self.fill if len(self.fill) == 1 else take(self.fill, rows)
             return torch.lerp(fill, batch, keep, out=batch)  # exact at 0 and 1, and beats where

@@ -1,5 +1,6 @@
 """The model's readings of masked images. Every method asks this."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -14,7 +15,7 @@ from .masking import Masker
 from .runner import Draw, Q, Runner
 from .superpixels import Superpixels
 from .target import Ends, Reader, Target
-from .tensors import NotFinite, to_device
+from .tensors import NotFinite, take, to_device, to_host
 
 # From the reader, scores and their image numbers to one value a row.
 Measure: TypeAlias = Callable[[Reader, Tensor, Tensor], Tensor]
@@ -43,33 +44,55 @@ class Oracle:
     ) -> None:
         self.runner, self.masker, self.superpixels = runner, masker, superpixels
         self.images, self._verdict = masker.images, verdict
-        rows = range(len(self.images))
-        questions = [(row, region) for row in rows for region in (superpixels.grid.whole, 0)]
-        # Cloned, since a compiled model may reuse its output's memory.
-        scores = torch.cat([each.clone() for _, each in runner.run(questions, self._draw_regions)])
-        broken = (scores.isnan() | scores.isposinf()).flatten(1).any(1).cpu()
-        if broken.any():
-            first = int(broken.nonzero()[0])
-            raise _not_finite(first // 2, masked=first % 2 == 1)
+        self._pool = self.images  # and after them any donors
+        self._donors: Sequence[Sequence[int]] = [()] * len(self.images)
+        scores = self._end_scores([superpixels.grid.whole, 0])
         self.whole_scores = scores[::2]
         ends = Ends(scores[::2], scores[1::2], runner.model.isolated.lineage)
         self.reader = type(asked[0]).reader(asked, ends, config)
-        values = self._lead_and_odds(self.reader, scores, self._numbers(questions))
-        readings = list(map(Reading._make, values.tolist()))
-        self.ends = list(zip(readings[::2], readings[1::2], strict=True))
+        self.ends = list(zip(*map(self._end_readings, ends[:2]), strict=True))
 
-    def read(self, questions: list[tuple[int, Region]]) -> list[Reading]:
-        """One round. Each question is an image's number and the region to keep of it."""
-        values = self._round(questions, self._draw_regions, self._lead_and_odds)
-        return list(map(Reading._make, values.tolist()))
+    def refilled(self, masker: Masker, donors: Sequence[Sequence[Tensor]]) -> "Oracle":
+        """An oracle for the same images and targets on other fills.
+
+        Args:
+            donors: For each image, others that its search may cut regions from.
+        """
+        other = copy.copy(self)
+        distinct = {id(each): each for some in donors for each in some}
+        rows = {key: row for row, key in enumerate(distinct, len(self.images))}
+        other.masker, other._donors = masker, [[rows[id(x)] for x in some] for some in donors]
+        if distinct:
+            other._pool = torch.cat([self.images, torch.stack(list(distinct.values()))])
+        if masker.fill is None or masker.fill.any():
+            blanks = other._end_readings(other._end_scores([0]))
+            other.ends = [
+                (whole, blank) for (whole, _), blank in zip(self.ends, blanks, strict=True)
+            ]
+        return other
+
+    def room(self, waiting: int, running: int) -> int:
+        """A GPU gets a second call to go on with, if that is large enough to be worth one."""
+        sizes = self.runner.sizes
+        if running and not (self.images.is_cuda and running == 1 and 2 * waiting >= sizes.most):
+            return 0
+        return sizes.next_call(waiting)
+
+    def submit(self, questions: list[tuple[int, Region]]) -> Callable[[], list[Reading]]:
+        """Each question is an image's number and the region to keep of it."""
+        values = self._start(questions, self._draw_regions, self._lead_and_odds)
+        return lambda: list(map(Reading._make, values().tolist()))
 
     def read_masks(self, questions: list[tuple[int, Tensor]]) -> list[Reading]:
-        """The same for bool masks of pixels, which need not follow the superpixels."""
-        values = self._round(questions, self._draw_masks, self._lead_and_odds)
+        """For bool masks of pixels, which need not follow the superpixels."""
+        values = self._start(questions, self._draw_masks, self._lead_and_odds)()
         return list(map(Reading._make, values.tolist()))
 
     def measure(self, questions: list[tuple[int, Region]], measure: Measure) -> np.ndarray:
-        return self._round(questions, self._draw_regions, measure)
+        return self._start(questions, self._draw_regions, measure)()
+
+    def lead_and_odds(self, scores: Tensor, images: Tensor) -> Tensor:
+        return self._lead_and_odds(self.reader, scores, images)
 
     def _lead_and_odds(self, reader: Reader, scores: Tensor, images: Tensor) -> Tensor:
         values = reader.read(scores, images)
@@ -77,21 +100,48 @@ class Oracle:
             values[:, 0] = self._verdict(reader, scores, images)
         return values
 
-    def _round(self, questions: list, draw: Draw[Q], measure: Measure) -> np.ndarray:
+    def _end_scores(self, regions: list[Region]) -> Tensor:
+        questions = [(row, region) for row in range(len(self.images)) for region in regions]
+        calls = self.runner.run(questions, self._draw_regions)
+        # Cloned, since a compiled model may reuse its output's memory.
+        scores = torch.cat([each.clone() for _, each in calls])
+        broken = (scores.isnan() | scores.isposinf()).flatten(1).any(1).cpu()
+        if broken.any():
+            image, region = questions[int(broken.nonzero()[0])]
+            raise _not_finite(image, masked=not region)
+        return scores
+
+    def _end_readings(self, scores: Tensor) -> list[Reading]:
+        values = self.lead_and_odds(scores, torch.arange(len(scores), device=scores.device))
+        return list(map(Reading._make, values.tolist()))
+
+    def _start(self, questions: list, draw: Draw[Q], measure: Measure) -> Callable[[], np.ndarray]:
         calls = self.runner.run(questions, draw)
         chunks = [measure(self.reader, scores, images) for images, scores in calls]
-        if not chunks:
-            return np.zeros(0)
-        values = torch.cat(chunks).cpu().numpy()  # the round's one synchronisation
-        if not np.isfinite(values).all():
-            raise _not_finite(questions[np.argwhere(~np.isfinite(values))[0, 0]][0], masked=True)
-        return values
+        arrival = to_host(torch.cat(chunks) if chunks else torch.zeros(0))
+
+        def finish() -> np.ndarray:
+            values = arrival()
+            if not np.isfinite(values).all():
+                first = np.argwhere(~np.isfinite(values))[0, 0]
+                raise _not_finite(questions[first][0], masked=True)
+            return values
+
+        return finish
 
     def _draw_regions(self, questions: list[tuple[int, Region]]) -> tuple[Tensor, Tensor]:
-        images = self._numbers(questions)
-        cells = self.superpixels.grid.to_array([region for _, region in questions])
-        keep = to_device(cells, self.images.device).to(self.images.dtype)
-        return images, self.masker(images, self.superpixels.expand(keep, images)[:, None])
+        images, grid, content = self._numbers(questions), self.superpixels.grid, None
+        if self._pool is not self.images:
+            sources = [
+                self._donors[image][donor - 1] if donor else image
+                for image, donor in [(image, region >> grid.size) for image, region in questions]
+            ]
+            content = take(self._pool, to_device(np.array(sources), images.device))
+        cells = grid.to_array([region & grid.whole for _, region in questions])
+        keep = self.superpixels.expand(
+            to_device(cells, images.device).to(self.images.dtype), images
+        )
+        return images, self.masker(images, keep[:, None], content)
 
     def _draw_masks(self, questions: list[tuple[int, Tensor]]) -> tuple[Tensor, Tensor]:
         images, keep = self._numbers(questions), torch.stack([mask for _, mask in questions])

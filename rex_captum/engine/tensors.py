@@ -1,5 +1,6 @@
 """Checks and moves the tensors that users give."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -17,6 +18,20 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     if device.type == "cuda":  # from pageable memory, the copy would wait for the GPU
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def to_host(tensor: Tensor) -> Callable[[], np.ndarray]:
+    """Starts a copy. The function that it returns waits for that, and not for any later work."""
+    if not tensor.is_cuda:
+        return tensor.cpu().numpy
+    copy = tensor.to("cpu", non_blocking=True)
+    done = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> np.ndarray:
+        done.synchronize()
+        return copy.numpy()
+
+    return wait
 
 
 def take(images: Tensor, rows: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class Lineage(NamedTuple):
     features_come_first: bool = False  # in a tuple, before the logits
     lacks_head: bool = False  # the model's classifier has been taken off
     precision: torch.dtype = torch.float32  # the coarsest that it passed through
+    convolves: bool = False
 
 
 class Trace(TorchFunctionMode):
@@ -38,6 +39,7 @@ class Trace(TorchFunctionMode):
         self._empty_heads: set[nn.Module] = set()
         self._at_empty_heads: list[Tensor] = []
         self._half: torch.dtype | None = None
+        self._convolves = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -55,6 +57,7 @@ class Trace(TorchFunctionMode):
             self._newest <<= 1
             self._layers |= self._newest * (name in LAYERS)
             self._squashes |= self._newest * (name in SQUASHES)
+            self._convolves |= name == "conv2d"
             for each in made:
                 self._steps[each] = steps | self._newest
                 self._half = each.dtype if each.dtype in HALF_TYPES else self._half
@@ -87,6 +90,7 @@ class Trace(TorchFunctionMode):
                 for each in self._at_empty_heads
             ),
             precision=self._half or first.dtype,
+            convolves=self._convolves,
         )
 
     def _is_made_into(self, first: Tensor, other: Tensor) -> bool:

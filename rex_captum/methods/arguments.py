@@ -130,3 +130,20 @@ def checked_masks(masks: Any, images: Tensor) -> list[Tensor]:
             raise ValueError("masks must be True or 1 where a pixel is kept. Threshold them.")
         stacks.append(plain(stack).to("cpu", torch.bool))
     return stacks
+
+
+def checked_reference(
+    reference: Any, images: Tensor, channel_axis: int, count: int, seed: int
+) -> Tensor:
+    """At most `count` of the images, laid out like `images` and on their device."""
+    wanted = tuple(images.movedim(1, channel_axis).shape[1:])
+    if not isinstance(reference, Tensor) or reference.shape[1:] != wanted or not len(reference):
+        raise ValueError(
+            f"reference must be a tensor of at least one image of the inputs' shape, {wanted}, "
+            f"not {tuple(getattr(reference, 'shape', ())) or type(reference).__name__}."
+        )
+    if not reference.is_floating_point():
+        raise TypeError(f"reference is {reference.dtype}. Normalise it as you do the inputs.")
+    order = torch.randperm(len(reference), generator=torch.Generator().manual_seed(seed))
+    some = plain(reference).detach()[order[:count].to(reference.device)].to(images)
+    return finite(some.movedim(channel_axis, 1), "reference", "Leave those images out.")

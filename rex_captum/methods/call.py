@@ -19,7 +19,6 @@ from ..engine.isolation import IsolatedModel
 from ..engine.masking import Masker, Removal
 from ..engine.model import Model
 from ..engine.oracle import Oracle
-from ..engine.runner import Runner
 from ..engine.superpixels import SuperpixelMaker, Superpixels, for_search
 from ..engine.tensors import checked_baselines
 from ..removal import Constant
@@ -65,8 +64,9 @@ def open_oracle(
     targets = arguments.checked_targets(call.target, len(images))
     extras = arguments.checked_extras(call.additional_forward_args, len(images))
     if removal is None:
+        baselines = config.baseline if call.baselines is None else call.baselines
         removal = Constant(
-            checked_baselines(channels_first(call.baselines, inputs, axis, "baselines"), images)
+            checked_baselines(channels_first(baselines, inputs, axis, "baselines"), images)
         )
     elif call.baselines is not None:
         raise ValueError("baselines and removal both say what replaces a pixel. Give only one.")
@@ -84,9 +84,9 @@ def open_oracle(
     with IsolatedModel(forward, images.device) as isolated:
         model = Model(isolated, extras, type(targets[0]).scores, axis)
         masker = Masker(images, removal, config.seed)
-        sizes = examine(model, _test_pair(masker, superpixels), inputs.shape, batch_size)
+        runner = examine(model, _test_pair(masker, superpixels), inputs.shape, batch_size)
         lead = None if verdict is None else partial(measure, verdict)
-        yield Oracle(Runner(model, sizes), masker, superpixels, targets, config, lead)
+        yield Oracle(runner, masker, superpixels, targets, config, lead)
 
 
 def segments_of(call: Call, images: Tensor, channel_axis: int) -> Tensor | None:
@@ -107,25 +107,34 @@ def search_all(
     oracle: Oracle, start: Callable[[int, Ledger], Search[T]], show_progress: bool, spent: int = 0
 ) -> Iterator[tuple[int, Ledger, T]]:
     """Run `start(image, ledger)` for every image, and yield results as they finish."""
-    passes, superpixels = 0, oracle.superpixels
+    superpixels = oracle.superpixels
 
     def searches() -> Iterator[tuple[Ledger, Search[T]]]:
         for image, (whole, blank) in enumerate(oracle.ends):
             ledger = Ledger(superpixels.grid, superpixels.live(image), whole, blank, spent)
             yield ledger, start(image, ledger)
 
-    def read(questions: list[tuple[int, Region]]) -> list[Reading]:
-        nonlocal passes
-        # Images finish together, near the end, so the passes show that work goes on.
-        passes += len(questions)
-        bar.set_postfix_str(f"{passes:,} passes", refresh=False)
-        bar.update(0)
-        return oracle.read(questions)
-
     with progress(len(oracle.ends), show_progress) as bar:
-        for result in schedule(searches(), read, max(oracle.runner.sizes.most, LEAST_WIDTH)):
+        device = _Counting(oracle, bar) if show_progress else oracle
+        for result in schedule(searches(), device, max(oracle.runner.sizes.most, LEAST_WIDTH)):
             bar.update()
             yield result
+
+
+@dataclass(frozen=True)
+class _Counting:
+    """Images finish together, near the end, so the passes show that work goes on."""
+
+    oracle: Oracle
+    bar: tqdm
+
+    def room(self, waiting: int, running: int) -> int:
+        return self.oracle.room(waiting, running)
+
+    def submit(self, questions: list[tuple[int, Region]]) -> Callable[[], list[Reading]]:
+        self.bar.set_postfix_str(f"{self.oracle.runner.passes:,} passes", refresh=False)
+        self.bar.update(0)
+        return self.oracle.submit(questions)
 
 
 def progress(total: int, show: bool) -> tqdm:

@@ -7,14 +7,16 @@ from typing import Any
 from ..removal import BY_NAME, Removal
 
 
-def provenance(removal: Removal | None, ranking: Any) -> dict[str, Any]:
+def provenance(removal: Removal | None, measured: bool, ranking: Any) -> dict[str, Any]:
     names = [name for name, each in BY_NAME.items() if each == removal]
+    if removal is None:
+        names = ["measured" if measured else "baselines"]
     if ranking is None:
         ranking = "responsibility"
     elif not isinstance(ranking, str):
         ranking = _describe(ranking) if callable(ranking) else "a given map"
     return {
-        "removal": "baselines" if removal is None else names[0] if names else _describe(removal),
+        "removal": names[0] if names else _describe(removal),
         "ranking": ranking,
     }
 

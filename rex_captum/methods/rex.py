@@ -1,7 +1,7 @@
 """REX as a Captum attribution method."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,16 +11,19 @@ from torch import Tensor
 
 from ..behavior import Behavior, require_verdict
 from ..config import REXConfig
+from ..engine.fills import MANY_CLASSES, REFERENCE_IMAGES, choose_fills
+from ..engine.masking import Masker
 from ..engine.oracle import Oracle
-from ..removal import Removal
+from ..removal import Constant, Removal
 from ..results import ExplanationSet, Verification
 from ..search import algorithm
-from ..search.judge import Ledger
+from ..search.judge import NO_DONORS, Donors, Ledger
 from ..search.rounds import Search
 from ..search.rule import Terms, terms_of
 from ..search.scripted import Scripted, UserSearch
 from ..search.strategy import Floodlights, Strategy
 from ..targets import Target
+from .arguments import checked_reference
 from .base import Method
 from .call import Call, open_oracle, search_all
 from .given_maps import given_maps
@@ -54,6 +57,9 @@ class REX(Method):
         removal: How to remove pixels, in place of `baselines`. See `rex_captum.removal`.
         behavior: What must stay positive, in place of the target's lead over the other classes.
         search: A search in place of the floodlights. See docs/parts.md.
+        reference: Other images like those to explain, of several classes. `explain` measures its
+            fills on them, and tests its finds on them for luck. Without, content is made up.
+        fills: By class, fills that were measured earlier and are to be kept.
     """
 
     def __init__(
@@ -64,12 +70,14 @@ class REX(Method):
         removal: Removal | str | None = None,
         behavior: Behavior | None = None,
         search: UserSearch | None = None,
+        reference: Tensor | None = None,
+        fills: Mapping[int, float] | None = None,
     ) -> None:
         super().__init__(forward_func, config, removal)
         if behavior is not None:
             require_verdict(behavior, "REX")
         self.behavior = behavior
-        self.search = search
+        self.search, self.reference, self.fills = search, reference, {} if fills is None else fills
 
     @classmethod
     def get_name(cls) -> str:
@@ -102,16 +110,18 @@ class REX(Method):
             perturbations_per_eval,
             show_progress,
         )
-        with self._open(call) as oracle:
+        with self._open_filled(call) as (oracle, donors):
             superpixels, config = oracle.superpixels, self.config
-            removal_given = self.removal is not None or baselines is not None
+            removal_given = not self._measures(call)
             maps, spent = given_maps(ranking, oracle, call, config, removal_given)
             strategy: Strategy = Scripted(self.search) if self.search else Floodlights(config)
 
             def start(image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
                 given = None if maps is None else superpixels.to_cells(maps[image].numpy(), image)
                 terms, areas = self._terms(oracle, image), superpixels.areas(image)
-                return algorithm.explain(ledger, terms, areas, given, config, strategy)
+                return algorithm.explain(
+                    ledger, terms, areas, given, config, strategy, donors[image]
+                )
 
             # Copied once, since a copy for each image would wait for the device each time.
             images = _on_host(oracle.images)
@@ -135,7 +145,7 @@ class REX(Method):
                     image=_own(images[image]),
                     fill=_seen(oracle, image, masks) if fill is None else _own(fill[image, None]),
                     precision=_precision(oracle),
-                    origin=provenance(self.removal, ranking),
+                    origin=provenance(self.removal, self._measures(call), ranking),
                 )
         return [sets[image] for image in range(len(sets))]
 
@@ -158,7 +168,7 @@ class REX(Method):
             inputs, baselines, target, additional_forward_args, None, perturbations_per_eval
         )
         call, masks = completed_by_sets(call, masks, self.removal, self.config.channel_axis or 1)
-        with self._open(call) as oracle:
+        with self._open_filled(call) as (oracle, _):
             return verify_masks(oracle, masks, partial(self._terms, oracle))
 
     def predict(
@@ -170,8 +180,31 @@ class REX(Method):
         classes = scores.shape[1] if self.config.multilabel else oracle.reader.classes
         return Predictions(list(oracle.reader.targets), scores, classes, _precision(oracle))
 
+    def _measures(self, call: Call) -> bool:
+        return self.removal is None and call.baselines is None and self.config.baseline is None
+
+    @contextmanager
+    def _open_filled(self, call: Call) -> Iterator[tuple[Oracle, list[Donors]]]:
+        """With measured fills, unless something else is to replace removed pixels."""
+        with self._open(call) as oracle:
+            if not self._measures(call) or oracle.reader.classes >= MANY_CLASSES:
+                yield oracle, [NO_DONORS] * len(oracle.images)
+                return
+            images, seed, reference = oracle.images, oracle.masker.seed, self.reference
+            if reference is not None:
+                axis = oracle.runner.model.channel_axis
+                reference = checked_reference(reference, images, axis, REFERENCE_IMAGES, seed)
+            choices = choose_fills(oracle, reference, self.fills)
+            fills = [each.fill for each in choices]
+            flat = images.new_tensor(fills).view(-1, *[1] * (images.ndim - 1))
+            filled = oracle.refilled(
+                Masker(images, Constant(flat), seed), [each.donors for each in choices]
+            )
+            yield filled, [Donors(len(each.donors), each.lucky) for each in choices]
+
     def _terms(self, oracle: Oracle, image: int) -> Terms:
-        return terms_of(*oracle.ends[image], oracle.reader.classes, self.config)
+        whole, blank = oracle.ends[image]
+        return terms_of(whole, blank, oracle.reader.classes, self.config)
 
     def _open(self, call: Call) -> AbstractContextManager[Oracle]:
         return open_oracle(

@@ -25,7 +25,11 @@ def completed_by_sets(
     if call.target is None:
         call = replace(call, target=[each.goal for each in sets])
     if call.baselines is None and removal is None:
-        if made_with := {each.origin.get("removal") for each in sets} - {None, "baselines"}:
+        if made_with := {each.origin.get("removal") for each in sets} - {
+            None,
+            "baselines",
+            "measured",
+        }:
             raise ValueError(
                 f"The sets were made with the removal {made_with.pop()}. Give it to REX again."
             )
@@ -41,7 +45,7 @@ def verify_masks(oracle: Oracle, masks: Any, terms: Callable[[int], Terms]) -> l
     readings, rests = iter(oracle.read_masks(asked)), iter(oracle.read_masks(contrasted))
     results = []
     for image, stack in enumerate(stacks):
-        (status, rule, _), kept = terms(image), list(islice(readings, len(stack)))
+        (status, rule, *_), kept = terms(image), list(islice(readings, len(stack)))
         passed = [rule.full_slack(each, next(rests, None)) >= 0 for each in kept]
         results.append(
             Verification(

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from ..config import REXConfig
 from .drain import Find, minimise
 from .extract import extract
 from .grid import Region
-from .judge import Judge, Ledger, OutOfPasses
+from .judge import NO_DONORS, Donors, Judge, Ledger, OutOfPasses
+from .landscape import learnt_landscape
 from .responsibility import saliency_landscape
 from .rounds import Search, together
 from .rule import Rule, Terms
@@ -20,6 +22,7 @@ from .strategy import Strategy
 ITERATIONS_TO_EXPLAIN = 1
 ITERATIONS_TO_ATTRIBUTE = 12
 MOST_ITERATIONS = 10_000
+LEVELS_TO_STEER = 2  # the search learns the detail for fewer passes
 
 
 class Outcome(NamedTuple):
@@ -40,31 +43,45 @@ def explain(
     landscape: np.ndarray | None,
     config: REXConfig,
     strategy: Strategy,
+    donors: Donors = NO_DONORS,
 ) -> Search[Outcome]:
     """Different explanations, smallest first. `areas` counts the pixels of each cell."""
+    status, given = terms.status, landscape is not None
+    searches = status in (Status.EXPLAINED, Status.EXPLAINED_DESPITE_BLANK)
     if landscape is None:  # a map is no use without passes left to search it
-        landscape = yield from _rank(ledger, terms.for_ranking, config, ITERATIONS_TO_EXPLAIN, 0.5)
-    status = terms.status
-    if status not in (Status.EXPLAINED, Status.EXPLAINED_DESPITE_BLANK):
+        levels = LEVELS_TO_STEER if searches and config.iterations is None else math.inf
+        ranking = _rank(ledger, terms.for_ranking, config, ITERATIONS_TO_EXPLAIN, 0.5, levels)
+        landscape = yield from ranking
+    if not searches:
         return Outcome([], landscape, status)
 
-    judge = Judge(ledger, terms.rule, config.max_passes or math.inf)
+    judge = Judge(ledger, terms.aim, config.max_passes or math.inf, donors)
     finds: list[Find] = []
     with suppress(OutOfPasses):
         yield from strategy.search(judge, landscape, finds)
         if config.minimal:
             yield from together(minimise(judge, find) for find in finds)
-    regions = strategy.settle(judge, list(dict.fromkeys(f.region & judge.live for f in finds)))
+    regions = strategy.settle(
+        replace(judge, rule=terms.rule), list(dict.fromkeys(f.region & judge.live for f in finds))
+    )
     if ledger.ran_out:
         status = Status.OUT_OF_PASSES
     elif not regions:
         status = Status.NOT_FOUND
     kept = extract(judge.grid.to_array(regions), areas, config.max_overlap)
-    return Outcome([regions[row] for row in kept[: config.max_explanations]], landscape, status)
+    regions = [regions[row] for row in kept[: config.max_explanations]]
+    return Outcome(
+        regions, landscape if given else learnt_landscape(ledger, landscape, regions), status
+    )
 
 
 def _rank(
-    ledger: Ledger, rule: Rule, config: REXConfig, iterations: int, share: float
+    ledger: Ledger,
+    rule: Rule,
+    config: REXConfig,
+    iterations: int,
+    share: float,
+    levels: float = math.inf,
 ) -> Search[np.ndarray]:
     if (config.iterations or 0) > MOST_ITERATIONS:
         raise ValueError(
@@ -73,5 +90,5 @@ def _rank(
         )
     judge = Judge(ledger, rule, share * (config.max_passes or math.inf))
     return saliency_landscape(
-        judge, config.iterations or iterations, config.split_shape, config.seed
+        judge, config.iterations or iterations, config.split_shape, config.seed, levels
     )

@@ -1,5 +1,6 @@
 """DRAIN: shrink a region that passes. It moves only to regions that have passed themselves."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -8,16 +9,17 @@ from .grid import Direction, Region, cells_of
 from .judge import Judge
 from .rounds import Search
 
-# Slack, in logits, that a drain does not spend: a mask that barely passes fails when moved a pixel.
-RESERVE = 0.15
+# Unless the smallest masks are asked for, a drain keeps up to this much slack, in logits. It also
+# leaves a small find with little slack alone: what more that could lose is mostly noise.
+KEPT_SLACK = 0.5
+LITTLE_SLACK = 1.0
+SMALL_SHARE = 0.05
+# A large find is sturdy anyway, and hard to read, so it is drained thoroughly.
+LARGE_SHARE = 0.3
 # The first slab peeled from a side is the region's width over this.
-FIRST_SLAB = 4
-# Corners are worth their passes on a region with this much slack, or this share of the image.
-CORNER_SLACK = 0.5
-CORNER_SHARE = 0.04
+FIRST_SLAB = 3
 # A cut leaves pieces, which are harder to read, so its slab may move the slack by this share only.
 IDLE_CHANGE = 0.2
-SLIDES = 2
 
 
 @dataclass
@@ -28,24 +30,45 @@ class Find:
     slack: float
 
 
-def drain(judge: Judge, find: Find, piece: Region | None = None) -> Search[None]:
+def drain(judge: Judge, find: Find, thorough: bool, piece: Region | None = None) -> Search[None]:
     """Peel a find, or one piece of it, then cut it apart where its middle is not needed."""
-    grid = judge.grid
     piece = find.region if piece is None else piece
-    yield from peel(judge, find, piece, grid.axes, RESERVE)
-    if find.slack > CORNER_SLACK or find.region.bit_count() > CORNER_SHARE * grid.size:
-        yield from peel(judge, find, piece, grid.diagonals, RESERVE)
-    if piece & find.region and (yield from cut(judge, find, piece & find.region)):
-        for smaller in grid.pieces(piece & find.region):
-            yield from drain(judge, find, smaller)
+    yield from peel(judge, find, piece, judge.grid.axes, thorough)
+    if thorough or _is_large(judge, find):
+        yield from peel(judge, find, piece, judge.grid.diagonals, thorough)
+    worth_cutting = thorough or _is_large(judge, find) or not _is_delicate(judge, find)
+    if worth_cutting and (piece := piece & find.region) and (yield from cut(judge, find, piece)):
+        for smaller in judge.grid.pieces(piece & find.region):
+            yield from drain(judge, find, thorough, smaller)
+
+
+def _slack_to_keep(judge: Judge, find: Find) -> float:
+    if _is_large(judge, find):
+        return 0
+    sure = judge.rule.sure
+    return max(min(find.slack / 2, KEPT_SLACK), sure if find.slack >= sure else 0)
+
+
+def _is_large(judge: Judge, find: Find) -> bool:
+    return find.region.bit_count() > LARGE_SHARE * judge.grid.size
+
+
+def _is_delicate(judge: Judge, find: Find) -> bool:
+    """It has little slack, and not because the whole image has no more."""
+    whole = judge.rule.slack(judge.ledger.whole)
+    return find.slack < LITTLE_SLACK and not math.isclose(find.slack, whole, rel_tol=0.02)
+
+
+def _is_done(judge: Judge, find: Find) -> bool:
+    return find.region.bit_count() <= SMALL_SHARE * judge.grid.size and _is_delicate(judge, find)
 
 
 def peel(
-    judge: Judge, find: Find, piece: Region, directions: Sequence[Direction], reserve: float
+    judge: Judge, find: Find, piece: Region, directions: Sequence[Direction], thorough: bool
 ) -> Search[None]:
     """Take slabs off both ends of a piece, halving an end's slab whenever it proves needed."""
     thickness = {(direction, end): judge.grid.size for direction in directions for end in (0, 1)}
-    while thickness and (piece := piece & find.region):
+    while thickness and (piece := piece & find.region) and (thorough or not _is_done(judge, find)):
         spans = {direction: direction.span(piece) for direction, _ in thickness}
         slabs = []
         for direction, end in thickness:
@@ -54,7 +77,7 @@ def peel(
             thickness[direction, end] = depth
             first = stop - depth if end else start
             slabs.append(piece & direction.slab(first, first + depth))
-        spare = yield from shed(judge, find, slabs, reserve)
+        spare = yield from shed(judge, find, slabs, 0 if thorough else _slack_to_keep(judge, find))
         thickness = {
             side: depth if is_spare else depth // 2
             for (side, depth), is_spare in zip(thickness.items(), spare, strict=True)
@@ -82,36 +105,28 @@ def cut(judge: Judge, find: Find, piece: Region) -> Search[bool]:
     return any((yield from shed(judge, find, list(filter(None, idle)), 0)))
 
 
-def shed(judge: Judge, find: Find, slabs: Sequence[Region], reserve: float) -> Search[list[bool]]:
+def shed(judge: Judge, find: Find, slabs: Sequence[Region], needed: float) -> Search[list[bool]]:
     """Remove the slabs that cost least, as many as pass together. Returns which could go alone."""
-    region, before, needed = find.region, find.slack, min(find.slack / 2, reserve)
+    region, before = find.region, find.slack
     slacks = yield from judge.ask(*[region & ~slab for slab in slabs])
-    spare = [(slack, slab) for slack, slab in zip(slacks, slabs, strict=True) if slack >= needed]
-    if spare:
-        spare.sort(reverse=True)
-        find.region, find.slack = region & ~spare[0][1], spare[0][0]
-        # Try as many as would pass if their costs added up, and half as many.
-        costs = accumulate([before - slack for slack, _ in spare])
-        affordable = sum([before - cost >= needed for cost in costs])
-        left = list(accumulate([slab for _, slab in spare], _without, initial=region))
-        smaller = [left[count] for count in (-(-affordable // 2), affordable) if count > 1]
-        for candidate, slack in zip(smaller, (yield from judge.ask(*smaller)), strict=True):
-            if slack >= needed:
-                find.region, find.slack = candidate, slack
-    return [slack >= needed for slack in slacks]
-
-
-def tighten(judge: Judge, find: Find, room: Region) -> Search[None]:
-    """Slide a drained find within `room` to where it has more slack, and spend that slack."""
-    for _ in range(SLIDES):
-        before = find.region
-        moved = [shifted & room for shifted in judge.grid.shifts(before)]
-        slack, region = max(zip((yield from judge.ask(*moved)), moved, strict=True))
-        if slack > find.slack:
-            find.region, find.slack = region, slack
-        yield from peel(judge, find, find.region, judge.grid.directions, RESERVE / 3)
-        if find.region == before:
-            return
+    spare = sorted(
+        [(slack, slab) for slack, slab in zip(slacks, slabs, strict=True) if slack >= needed],
+        reverse=True,
+    )
+    while spare and (yield from judge.is_luck(region & ~spare[0][1])):
+        del spare[0]
+    if not spare:
+        return [False] * len(slabs)
+    find.region, find.slack = region & ~spare[0][1], spare[0][0]
+    # Try as many as would pass if their costs added up, and half as many.
+    costs = accumulate([before - slack for slack, _ in spare])
+    affordable = sum([before - cost >= needed for cost in costs])
+    left = list(accumulate([slab for _, slab in spare], _without, initial=region))
+    smaller = [left[count] for count in (-(-affordable // 2), affordable) if count > 1]
+    for candidate, slack in zip(smaller, (yield from judge.ask(*smaller)), strict=True):
+        if slack >= needed and not (yield from judge.is_luck(candidate)):
+            find.region, find.slack = candidate, slack
+    return [pair in spare for pair in zip(slacks, slabs, strict=True)]
 
 
 def minimise(judge: Judge, find: Find) -> Search[None]:

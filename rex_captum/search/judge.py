@@ -7,10 +7,25 @@ has run the model on the questions of all searches.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .grid import Grid, Region
 from .rounds import Search
 from .rule import Reading, Rule
+
+# Donors are asked a few at a time, and no more once all of those miss the class by clear logits.
+DONORS_AT_ONCE = 2
+CLEAR_MISS = 2.0
+
+
+class Donors(NamedTuple):
+    """Images that lack the class. A region is luck if, cut from `lucky` of them, it gives it."""
+
+    number: int = 0
+    lucky: int = 1
+
+
+NO_DONORS = Donors()
 
 
 class OutOfPasses(Exception):
@@ -40,7 +55,18 @@ class Ledger:
 
     def read(self, regions: Iterable[Region], limit: float) -> Search[list[Reading]]:
         """The model's reading of the image with only each region kept."""
-        asked = [region & self.live for region in regions]
+        return self._read([region & self.live for region in regions], limit)
+
+    def read_donors(self, region: Region, donors: range, limit: float) -> Search[list[Reading]]:
+        """The same region of other images. The bits above the grid say whose it is."""
+        region &= self.live
+        return self._read([region | (donor + 1) << self.grid.size for donor in donors], limit)
+
+    def own_readings(self) -> dict[Region, Reading]:
+        """Without those of donors."""
+        return {region: each for region, each in self.readings.items() if region <= self.live}
+
+    def _read(self, asked: list[Region], limit: float) -> Search[list[Reading]]:
         unread = [region for region in asked if region not in self.readings]
         if unread:
             new = dict.fromkeys([region for region in unread if region not in self.pending])
@@ -51,10 +77,11 @@ class Ledger:
             yield
         return [self.readings[region] for region in asked]
 
-    def answer(self, readings: Iterable[Reading]) -> None:
-        """Take a reading for each pending region, in order."""
-        self.readings.update(zip(self.pending, readings, strict=False))
-        self.pending.clear()
+    def answer(self, region: Region, reading: Reading) -> bool:
+        """Returns whether that was the last open question."""
+        del self.pending[region]
+        self.readings[region] = reading
+        return not self.pending
 
     def close(self) -> None:
         """Drop what was asked by a search that then ran out of passes."""
@@ -68,6 +95,7 @@ class Judge:
     ledger: Ledger
     rule: Rule
     limit: float = math.inf
+    donors: Donors = NO_DONORS
 
     @property
     def grid(self) -> Grid:
@@ -89,6 +117,18 @@ class Judge:
         enough = [region for region, slack in zip(regions, slacks, strict=True) if slack >= 0]
         yield from self.read(*[~region for region in enough])
         return [self.known_slack(region) for region in regions]
+
+    def is_luck(self, region: Region) -> Search[bool]:
+        """Whether the region also gives the class when it is cut from other classes' images."""
+        number, lucky = self.donors
+        for start in range(0, number, DONORS_AT_ONCE):
+            donors = range(start, min(start + DONORS_AT_ONCE, number))
+            readings = yield from self.ledger.read_donors(region, donors, self.limit)
+            lucky -= sum([each.lead >= 0 for each in readings])
+            is_settled = not 0 < lucky <= number - donors.stop
+            if is_settled or max(each.lead for each in readings) < -CLEAR_MISS:
+                break
+        return lucky <= 0
 
     def known_slack(self, region: Region) -> float:
         """The slack by the readings at hand. What is unread does not pass."""

@@ -34,13 +34,13 @@ class Blame(NamedTuple):
 
 
 def saliency_landscape(
-    judge: Judge, iterations: int, split_shape: float, seed: int
+    judge: Judge, iterations: int, split_shape: float, seed: int, levels: float
 ) -> Search[np.ndarray]:
     """One value a cell, with its peak at 1."""
     landscape = np.zeros(judge.grid.shape)
     with suppress(OutOfPasses):
         yield from together(
-            refine(judge, landscape, split_shape, random.Random(f"{seed} rank {iteration}"))
+            refine(judge, landscape, split_shape, random.Random(f"{seed} rank {iteration}"), levels)
             for iteration in range(iterations)
         )
     landscape *= judge.grid.to_array([judge.live]).reshape(landscape.shape)
@@ -48,13 +48,13 @@ def saliency_landscape(
 
 
 def refine(
-    judge: Judge, landscape: np.ndarray, split_shape: float, rng: random.Random
+    judge: Judge, landscape: np.ndarray, split_shape: float, rng: random.Random, levels: float
 ) -> Search[None]:
     """One iteration: partition, credit the parts, and go on inside those most to blame."""
     grid = judge.grid
     frontier: list[tuple[Box, Region]] = [(tuple((0, side) for side in grid.shape), judge.live)]
     level = 0
-    while frontier:
+    while frontier and level < levels:
         partitions = [
             {
                 box: cells

@@ -12,8 +12,13 @@ from .status import Status
 # A lead this small can flip with the order of floating-point sums, so it does not count.
 TIE = 1e-4
 # The confidence floor by number of classes, and where the blank image gives the class.
-FLOOR_BY_CLASSES = {2: 0.8, 10: 0.6, 100: 0.0}
-FLOOR_ON_BLANK_CLASS = 0.9
+FLOOR_BY_CLASSES = {2: 0.6, 10: 0.4, 100: 0.0}
+FLOOR_ON_BLANK_CLASS = 0.7
+# A mask that barely leads fails when moved a pixel. An image that barely leads has less to spare.
+RESERVE = 0.35
+RESERVE_SHARE = 0.9
+# With few classes, a find that is less sure than this share of the image's best is often luck.
+NEARLY_AS_SURE = 0.7
 
 
 class Reading(NamedTuple):
@@ -34,6 +39,7 @@ class Rule:
     lead: float = -math.inf
     odds: float = -math.inf
     ceiling: float | None = None
+    sure: float = 0.0  # the slack of a find that is nearly as sure as the whole image
     contrastive: bool = False  # the rest of the image must also trail by `lead`
 
     def worth(self, reading: Reading) -> float:
@@ -58,6 +64,7 @@ class Terms(NamedTuple):
 
     status: Status
     rule: Rule  # for explanations
+    aim: Rule  # the same with a reserve, which a search keeps where it can
     for_ranking: Rule  # which the whole image always passes
 
 
@@ -77,7 +84,13 @@ def terms_of(whole: Reading, blank: Reading, classes: int, config: REXConfig) ->
         status = Status.EXPLAINED_DESPITE_BLANK
     has_label = status is not Status.BLANK_SUFFICES and rule.slack(whole) >= 0
     for_ranking = rule if has_label else keeps_probability(whole, blank)
-    return Terms(status, replace(rule, contrastive=config.contrastive), for_ranking)
+    rule = replace(rule, contrastive=config.contrastive)
+    if config.confidence_floor is None and floor > 0:
+        sure = _log_odds(NEARLY_AS_SURE * whole.probability) - rule.odds
+        rule = replace(rule, sure=max(sure, TIE))
+    reserve = 0 if config.wants_smallest else config.reserve or RESERVE
+    aim = replace(rule, lead=max(rule.lead, min(reserve, whole.lead * RESERVE_SHARE)))
+    return Terms(status, rule, aim, for_ranking)
 
 
 def default_floor(classes: int, blank_gives_class: bool) -> float:
@@ -94,8 +107,7 @@ def keeps_label(whole: Reading, blank: Reading, floor: float, margin: float) -> 
     if floor == 0:
         return Rule(lead)
     least = blank.probability + floor * (whole.probability - blank.probability)
-    least = min(max(least, 1e-15), 1 - 1e-15)
-    return Rule(lead, min(math.log(least / (1 - least)), whole.odds))
+    return Rule(lead, min(_log_odds(least), whole.odds))
 
 
 def keeps_probability(whole: Reading, blank: Reading) -> Rule:
@@ -105,3 +117,8 @@ def keeps_probability(whole: Reading, blank: Reading) -> Rule:
     """
     fall = min(math.log(2), abs(whole.odds - blank.odds) / 2)
     return Rule(odds=whole.odds - fall, ceiling=whole.odds)
+
+
+def _log_odds(probability: float) -> float:
+    probability = min(max(probability, 1e-15), 1 - 1e-15)
+    return math.log(probability / (1 - probability))

@@ -1,7 +1,8 @@
-"""Runs the searches of many images in rounds, so that they share model calls."""
+"""Runs the searches of many images side by side, so that they share model calls."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 from .grid import Region
 from .judge import Ledger
@@ -9,37 +10,53 @@ from .rounds import Search
 from .rule import Reading
 
 T = TypeVar("T")
+Question: TypeAlias = tuple[int, Region]  # an image's number, and what to keep of it
+
+
+class Device(Protocol):
+    def room(self, waiting: int, running: int) -> int:
+        """How many of the waiting questions to take now, with so many calls still running."""
+
+    def submit(self, questions: list[Question]) -> Callable[[], list[Reading]]:
+        """Starts on them. The function that it returns waits for their readings."""
 
 
 def schedule(
-    searches: Iterable[tuple[Ledger, Search[T]]],
-    read: Callable[[list[tuple[int, Region]]], list[Reading]],
-    width: int,
+    searches: Iterable[tuple[Ledger, Search[T]]], device: Device, width: int
 ) -> Iterator[tuple[int, Ledger, T]]:
     """Yield each image's number, ledger and result as it finishes, with `width` under way at most.
 
-    Every search advances once a round, so none can tell how many others there are.
+    A search goes on only when all its questions are answered, so it cannot tell how they were
+    batched. Questions that do not fill a batch wait for the next, and searches whose answers have
+    come prepare their next questions while the device works on others.
     """
-    waiting = enumerate(searches)
+    unstarted = enumerate(searches)
     running: dict[int, tuple[Ledger, Search[T]]] = {}
-
-    def advance(image: int, ledger: Ledger, search: Search[T]) -> Iterator[tuple[int, Ledger, T]]:
-        try:
-            next(search)
-            running[image] = ledger, search
-        except StopIteration as finished:
-            running.pop(image, None)
-            ledger.close()
-            yield image, ledger, finished.value
-
+    waiting: list[Question] = []
+    calls: deque[tuple[list[Question], Callable[[], list[Reading]]]] = deque()
+    ready: list[int] = []
     while True:
-        for image, (ledger, search) in list(running.items()):
-            yield from advance(image, ledger, search)
-        while len(running) < width and (entry := next(waiting, None)):
-            yield from advance(entry[0], *entry[1])
+        while ready or (len(running) < width and (entry := next(unstarted, None))):
+            if not ready:
+                assert entry is not None
+                running[entry[0]] = entry[1]
+                ready.append(entry[0])
+            ledger, search = running[image := ready.pop()]
+            try:
+                next(search)
+                waiting += [(image, region) for region in ledger.pending]
+                if not ledger.pending:  # it paused without a question
+                    ready.append(image)
+            except StopIteration as finished:
+                del running[image]
+                ledger.close()
+                yield image, ledger, finished.value
         if not running:
             return
-        asked = [(image, region) for image, (each, _) in running.items() for region in each.pending]
-        readings = iter(read(asked))
-        for ledger, _ in running.values():
-            ledger.answer(readings)
+        while waiting and (count := device.room(len(waiting), len(calls))):
+            calls.append((waiting[:count], device.submit(waiting[:count])))
+            del waiting[:count]
+        questions, readings = calls.popleft()
+        for (image, region), reading in zip(questions, readings(), strict=True):
+            if running[image][0].answer(region, reading):
+                ready.append(image)

@@ -2,6 +2,8 @@
 
 import random
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Protocol
 
 import numpy as np
@@ -9,13 +11,16 @@ import numpy as np
 from ..config import REXConfig
 from .drain import Find, drain
 from .extract import without_fragments
-from .floodlight import floodlight
+from .floodlight import floodlight, wraps
+from .fragments import join_fragments
 from .grid import Region
 from .judge import Judge
 from .rounds import Search, together
 from .sweep import Sweep
+from .weak import mend_or_drop_weak
 
 MOST_LIGHTS = 1000
+LARGEST_SECOND = 0.3
 
 
 class Strategy(Protocol):
@@ -37,7 +42,12 @@ class Floodlights:
     def search(self, judge: Judge, landscape: np.ndarray, finds: list[Find]) -> Search[None]:
         config = self.config
         if config.floodlights == "shared":
-            yield from Sweep(judge, landscape, finds, config.max_explanations).run()
+            thorough = config.wants_smallest
+            yield from Sweep(judge, landscape, finds, config.max_explanations, thorough).run()
+            if config.max_overlap < 1:
+                yield from join_fragments(judge, finds)
+            if judge.rule.sure and not thorough:
+                yield from mend_or_drop_weak(judge, finds)
         # The sweep's finds are disjoint, so it cannot use an allowance for overlap.
         if config.floodlights == "independent" or config.max_overlap > 0:
             yield from together(
@@ -55,6 +65,9 @@ class Floodlights:
         if judge.ledger.ran_out:
             drained = [region for region in regions if region != judge.live]
             regions = drained or _smallest_seen(judge)
+        # It has not been drained, and with few classes a weak find is often luck.
+        if not (self.config.wants_smallest or self.config.minimal or judge.rule.sure):
+            regions += _second_best(judge, regions)
         if self.config.floodlights == "shared" and self.config.max_overlap < 1:
             regions = without_fragments(judge.grid, regions)
         return regions
@@ -65,17 +78,34 @@ def _floodlight_and_drain(
 ) -> Search[None]:
     if find := (yield from floodlight(judge, landscape, random.Random(seed))):
         finds.append(find)
-        yield from drain(judge, find)
+        yield from drain(judge, find, thorough=True)
 
 
 def _drain_from(judge: Judge, region: Region, finds: list[Find]) -> Search[None]:
     (slack,) = yield from judge.ask(region)
     if slack >= 0:
         finds.append(find := Find(region & judge.grid.whole, slack))
-        yield from drain(judge, find)
+        yield from drain(judge, find, thorough=True)
+
+
+def _second_best(judge: Judge, regions: list[Region]) -> list[Region]:
+    """For an image with one explanation, another that passed without the reserve."""
+    grid, taken = judge.grid, reduce(or_, regions, 0)
+    if len(without_fragments(grid, regions)) != 1:
+        return []
+    apart = [
+        region
+        for region in judge.ledger.own_readings()
+        if not region & taken
+        and judge.known_slack(region) >= 0
+        and region.bit_count() < LARGEST_SECOND * grid.size
+        and len(grid.pieces(region)) == 1
+        and not any(wraps(grid, region, other) or wraps(grid, other, region) for other in regions)
+    ]
+    return sorted(apart, key=judge.known_slack)[-1:]
 
 
 def _smallest_seen(judge: Judge) -> list[Region]:
-    seen = judge.ledger.readings
+    seen = judge.ledger.own_readings()
     passed = [region for region in seen if region != judge.live and judge.known_slack(region) >= 0]
     return sorted(passed, key=int.bit_count)[:1]

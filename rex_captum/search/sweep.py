@@ -5,30 +5,38 @@ so small explanations claim their cells first, and the model's own answers steer
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from .drain import Find, drain, tighten
+from .drain import Find, drain
 from .extract import without_fragments
-from .floodlight import mean_under_light, radii, sides_of, wraps
+from .floodlight import mean_under_light, sides_of, wraps
 from .grid import Region
 from .judge import Judge
 from .rounds import Search, Team
 
-# For each radius, how many lights to place in each wave.
-WAVES = ((8, 6), (6, 4), (5,), (4,), (3,))
-# Steps from the nearest misses after the waves, and more while the image lacks a second find.
-STEPS = 3
-EXTRA_STEPS = 2
-# A light that fails by more logits than this is not worth a step.
-NEAR_MISS = 3.0
+
+class Size(NamedTuple):
+    share: float  # of the image that a light covers
+    lights: int  # in the first wave
+    waves: int  # at most. They go on while lights pass, or nearly do.
+
+
+SIZES = (Size(0.025, 10, 8), Size(0.055, 6, 6), Size(0.12, 4, 4), Size(0.25, 3, 4))
+LIGHTS_AFTER_A_FIND = 4
+# By how many logits a light may fail and still be worth a step aside, or a widening.
+WORTH_A_STEP = 1.7
+WORTH_WIDENING = 1.0
+WIDENED_AT_ONCE = 2
+WIDENING = 1.25
 # Beside the logits that nearby lights scored: the weights of the landscape and of free room.
 LANDSCAPE_WEIGHT = 0.4
 ROOM_WEIGHT = 1.5
 # In radii: how far a light's score reaches, and how far new lights keep from old and from new.
 REACH = 1.4
-FROM_TRIED = 0.8
-FROM_PLACED = 1.5
+FROM_TRIED = 0.7
+FROM_PLACED = 1.6
 # Floods run one after another, so they decide the number of rounds. One whose drain leaves the
 # slack clear, or untouched, has met sharp evidence and does not count.
 FLOODS = 2
@@ -38,10 +46,12 @@ CLEAR_SLACK = 1.0
 class Sweep:
     """The lights of one image. It adds disjoint, drained finds to `finds`."""
 
-    def __init__(self, judge: Judge, landscape: np.ndarray, finds: list[Find], most: int) -> None:
+    def __init__(
+        self, judge: Judge, landscape: np.ndarray, finds: list[Find], most: int, thorough: bool
+    ) -> None:
         self.judge, self.grid = judge, judge.grid
         self.landscape = landscape.ravel() / (landscape.mean() or 1) + 0.05
-        self.finds, self.most = finds, most
+        self.finds, self.most, self.thorough = finds, most, thorough
         self.slacks: dict[float, dict[int, float]] = {}  # by radius, then by centre
         self.team = Team()  # drains join as lights pass, and share their rounds
 
@@ -52,13 +62,13 @@ class Sweep:
         while floods < FLOODS and self.wants_more and (find := (yield from self.flood_the_rest())):
             self.finds.append(find)
             at_first = find.slack
-            yield from drain(self.judge, find)
+            yield from drain(self.judge, find, self.thorough)
+            if len(self.finds) > 1 and (yield from self.judge.is_luck(find.region)):
+                self.finds.pop()
+                return
             floods += find.slack < CLEAR_SLACK and not math.isclose(
                 find.slack, at_first, rel_tol=0.02
             )
-        if self.finds:  # the first that people read gets the most care
-            smallest = min(self.finds, key=lambda find: find.region.bit_count())
-            yield from tighten(self.judge, smallest, self.free | smallest.region)
 
     @property
     def wants_more(self) -> bool:
@@ -70,15 +80,22 @@ class Sweep:
         return self.grid.whole ^ sum([find.region for find in self.finds])
 
     def expand(self) -> Search[None]:
-        for radius, waves in zip(radii(self.grid), WAVES, strict=True):
+        for size in SIZES:
+            radius = self.grid.radius(size.share)
             self.slacks.setdefault(radius, {})
             stepped: set[int] = set()
-            for lights in waves:
-                if self.wants_more:
-                    yield from self.shine(self.place(radius, lights), radius)
-            for step in range(STEPS + EXTRA_STEPS):
-                if self.wants_more and (step < STEPS or len(self.finds) < 2):
-                    yield from self.shine(self.step(radius, stepped), radius)
+            widened: set[int] = set()
+            centres = self.place(radius, size.lights)
+            wider: list[int] = []
+            for _ in range(size.waves):
+                if not (self.wants_more and (centres or wider)):
+                    break
+                before = len(self.finds)
+                yield from self.shine(centres, wider, radius)
+                wider = self.near_misses(radius, WORTH_WIDENING, WIDENED_AT_ONCE, widened)
+                centres = self.step(radius, stepped)
+                if len(self.finds) > before:
+                    centres += self.place(radius, LIGHTS_AFTER_A_FIND)
 
     def place(self, radius: float, count: int) -> list[int]:
         """The most promising free cells, apart from each other and from lights already tried."""
@@ -115,31 +132,39 @@ class Sweep:
         order = np.argsort(-promise, kind="stable")
         return order[(free & (room > 0.5))[order]].tolist()
 
-    def step(self, radius: float, stepped: set[int]) -> list[int]:
-        """The neighbours of the light that came nearest to passing."""
+    def near_misses(self, radius: float, within: float, count: int, used: set[int]) -> list[int]:
+        """The lights that came nearest to passing, of those not yet `used`. They now are."""
         slacks, free = self.slacks[radius], self.free
         misses = [
             centre
             for centre, slack in slacks.items()
-            if -NEAR_MISS < slack < 0 and free >> centre & 1 and centre not in stepped
+            if -within < slack < 0 and free >> centre & 1 and centre not in used
         ]
-        if not misses:
-            return []
-        stepped.add(best := max(misses, key=slacks.__getitem__))
-        nearby = self.grid.neighbours(best, round(radius / 3) or 1)
-        return [centre for centre in nearby if centre not in slacks and free >> centre & 1]
+        used.update(nearest := sorted(misses, key=slacks.__getitem__)[-count:])
+        return nearest
 
-    def shine(self, centres: list[int], radius: float) -> Search[None]:
+    def step(self, radius: float, stepped: set[int]) -> list[int]:
+        """The neighbours of the nearest miss."""
+        free = self.free
+        return [
+            centre
+            for miss in self.near_misses(radius, WORTH_A_STEP, 1, stepped)
+            for centre in self.grid.neighbours(miss, round(radius / 3) or 1)
+            if centre not in self.slacks[radius] and free >> centre & 1
+        ]
+
+    def shine(self, centres: list[int], wider: list[int], radius: float) -> Search[None]:
         """Judge a light at each centre, and start to drain those that pass."""
         free = self.free
         lights = [self.light(centre, radius, free) for centre in centres]
+        lights += [self.light(centre, WIDENING * radius, free) for centre in wider]
         slacks = yield from self.judge.ask(*lights)
-        self.slacks[radius].update(zip(centres, slacks, strict=True))
+        self.slacks[radius].update(zip(centres, slacks, strict=False))
         for slack, light in sorted(zip(slacks, lights, strict=True), reverse=True):
-            if slack >= 0 and light & free == light:
+            if slack >= 0 and light & free == light and not (yield from self.judge.is_luck(light)):
                 free ^= light
                 self.finds.append(find := Find(light, slack))
-                self.team.join(drain(self.judge, find))
+                self.team.join(drain(self.judge, find, self.thorough))
 
     def light(self, centre: int, radius: float, free: Region) -> Region:
         """A disc, less earlier finds, kept in one piece and to one side of each."""

@@ -3,10 +3,12 @@
 import csv
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from models import DATA, set_of
 from PIL import Image
 
@@ -143,7 +145,7 @@ def test_unseen_weights_are_told_by_their_answers(explain, monkeypatch):
 def test_the_settings_that_differ_are_named(explain):
     explain()
     said = explain("photos --seed 3 --removal blur --batch-size 2", 1)
-    assert "(seed was 0, is 3; removal was baselines, is blur)" in said
+    assert "(seed was 0, is 3; removal was flat, is blur)" in said
 
 
 def test_the_range_counts_for_the_files_that_it_scales(explain):
@@ -217,3 +219,14 @@ def test_a_second_run_at_once_is_refused(explain):
         assert "Another run" in explain(status=1)
     explain()
     assert labels() == BOTH
+
+
+def test_a_folder_chooses_each_fill_once(explain):
+    explain()
+    (path,) = Path("out").glob("red*.npz")
+    red = ExplanationSet.load(path)
+    replace(red, fill=torch.full_like(red.fill, -0.125)).save(path)  # as no measuring would choose
+    with Image.open("photos/red.png") as image:
+        image.rotate(90).save("photos/turned.png")
+    explain()
+    assert ExplanationSet.load(next(Path("out").glob("turned*.npz"))).flat_fill == -0.125

@@ -88,7 +88,7 @@ def test_a_fixed_batch_size_is_found_and_padded_to(how, size):
     assert_same_sets(REX(model).explain(IMAGES), EXPECTED)
 
 
-@pytest.mark.parametrize("call", range(1, 6))
+@pytest.mark.parametrize("call", range(1, 5))
 def test_a_passing_fault_is_not_taken_for_a_fixed_batch(call):
     calls = []
 

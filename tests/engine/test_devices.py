@@ -67,6 +67,44 @@ def test_a_compiled_model_sees_a_few_batch_sizes():
     assert {32} <= sizes <= {32, 16, 8, 4}
 
 
+@pytest.mark.parametrize(("count", "most"), [(32, 1.15), (1, 3)])
+def test_padding_wastes_few_rows(count, most):
+    model, rows = random_cnn(classes=200), []
+
+    def compiled(images):
+        rows.append(len(images))
+        return model(images)
+
+    compiled._torchdynamo_orig_callable = model
+    sets = REX(compiled, REXConfig(batch_size=256)).explain(noise(count, 56, 56))
+    assert sum(rows) <= most * sum(each.passes for each in sets)
+    assert len(rows) <= 80
+    assert set(rows[4:]) <= {4, 8, 16, 32, 64, 128, 256}
+
+
+def by_view(images):
+    return random_cnn()[:3](images).view(len(images), -1)[:, ::400]
+
+
+def by_memory(images):
+    return random_cnn()(images.as_strided(images.shape, (3072, 1024, 32, 1)))
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"), [(random_cnn(), True), (by_view, False), (by_memory, False)]
+)
+def test_channels_last_is_used_where_the_answers_are_the_same(model, expected):
+    layouts = []
+
+    def noting(images):
+        layouts.append(images.is_contiguous(memory_format=torch.channels_last))
+        return model(images)
+
+    images = noise(2)
+    assert_sufficient(model, images, REX(noting).explain(images))
+    assert set(layouts[5:]) == {expected}
+
+
 def test_the_default_batch_suits_the_device_and_the_image():
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
     assert [default_batch_size((side, side), cpu) for side in (28, 224, 4096)] == [256, 8, 1]
@@ -108,8 +146,8 @@ def test_masks_are_verified_and_the_random_state_is_kept(removal, device):
 
 
 @cuda
-def test_one_synchronisation_a_round(monkeypatch):
-    counts, read = [], Oracle.read
+def test_starting_a_call_never_waits_for_the_gpu(monkeypatch):
+    counts, read = [], Oracle.submit
 
     def counted(*args):
         with warnings.catch_warnings(record=True) as caught:
@@ -122,9 +160,9 @@ def test_one_synchronisation_a_round(monkeypatch):
         counts.append(sum("called a synchronizing" in str(each.message) for each in caught))
         return readings
 
-    monkeypatch.setattr(Oracle, "read", counted)
+    monkeypatch.setattr(Oracle, "submit", counted)
     REX(random_cnn().cuda(), REXConfig(batch_size=16)).explain(noise(16).cuda())
-    assert set(counts) == {1}
+    assert set(counts) == {0}
 
 
 @cuda

@@ -69,7 +69,7 @@ def test_nan_during_the_search_is_never_a_verdict():
         return random_cnn()(x) * torch.where((share > 0) & (share < 0.1), torch.nan, 1)
 
     with pytest.raises(ValueError, match="NaN"):
-        REX(model).explain(IMAGES)
+        REX(model).explain(IMAGES, baselines=0)
 
 
 def test_too_many_cells_are_refused():

@@ -173,3 +173,32 @@ def test_graded_evidence(name, seed):
     (found,) = REX(model).explain(patches.any(0).float()[None, None])
     touched = [(patches & mask).flatten(1).any(1).nonzero()[:, 0].tolist() for mask in found.masks]
     assert sorted(touched) == expected
+
+
+def test_pieces_of_a_wider_patch_are_one_explanation():
+    def model(x):
+        return torch.stack(
+            [torch.full((len(x),), 3.0), 9 * x[..., 20:44, 20:44].amax((1, 2, 3))], 1
+        )
+
+    (found,) = REX(model).explain(torch.ones(1, 1, 224, 224))
+    assert len(found) == 1
+
+
+def test_the_reserve_buys_sturdiness_and_zero_gives_the_smallest():
+    def model(x):  # every pixel of a broad hill adds a little
+        logits = torch.full((len(x), 200), -9.0)
+        logits[:, 0], logits[:, 1] = 1, 6 * x[..., 8:40, 8:40].mean((1, 2, 3))
+        return logits
+
+    image = torch.ones(1, 1, 64, 64)
+    sturdy, smallest = (REX(model, REXConfig(reserve=r)).explain(image)[0] for r in (None, 0))
+    assert REX(model).verify(image, sturdy)[0].leads[0] >= 0.35
+    assert REX(model).verify(image, smallest)[0].leads[0] < 0.1
+    assert smallest.areas[0] < sturdy.areas[0]
+
+
+def test_an_image_that_barely_leads_is_still_explained():
+    planted = Planted([square(8, 8)], classes=200)
+    (found,) = REX(lambda x: planted(x) / 100 - 1).explain(planted.image(32, 32))
+    assert torch.equal(found.masks, planted.patches(32, 32))

@@ -196,7 +196,11 @@ def test_plain_callables_as_all_three_parts():
 
 
 def test_a_behavior_decides_what_passes():
-    rex = REX(smooth, REXConfig(confidence_floor=0), behavior=lambda logits, _: logits[:, 1] > 2)
+    rex = REX(
+        smooth,
+        REXConfig(confidence_floor=0, baseline=0, max_overlap=1),
+        behavior=lambda logits, _: logits[:, 1] > 2,
+    )
     assert rex.explain(smooth_images()[:1])[0].masks[0].sum() == 16  # top-1 takes three cells
 
 
@@ -239,7 +243,7 @@ def test_a_ranking_function_may_use_gradients_and_a_preset_is_counted():
     ready = saliency(images.clone().requires_grad_(), model.eval()(images).argmax(1))
     assert_same_sets(sets, REX(model).explain(images, ranking=ready))
     model.register_forward_pre_hook(lambda _, args: batches.append(len(args[0])))
-    sets = REX(model).explain(images, ranking="occlusion")
+    sets = REX(model).explain(images, 0, ranking="occlusion")
     assert sum(batches) - CHECKS == sum(each.passes for each in sets)
 
 

@@ -88,7 +88,7 @@ def counted(model):
 def test_images_share_bounded_calls_and_passes_are_counted():
     model = random_cnn()
     batches = counted(model)
-    sets = REX(model, REXConfig(batch_size=48)).explain(noise(80))
+    sets = REX(model, REXConfig(batch_size=48)).explain(noise(80), baselines=0)
     assert max(batches) == 48
     assert sum(batches) - CHECKS == sum(each.passes for each in sets)
     assert sum(batches) / len(batches) > 24

@@ -71,7 +71,7 @@ def test_a_saved_set_brings_its_fill_and_its_target():
 
 
 def test_nothing_passes_where_the_blank_image_does():
-    (result,) = REX(MODEL).verify(0 * IMAGE, [PATCHES])
+    (result,) = REX(MODEL).verify(0 * IMAGE, [PATCHES], baselines=0)
     assert (result.passed.tolist(), result.leads.tolist()) == ([False] * 2, [4] * 2)
 
 

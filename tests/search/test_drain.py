@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import pytest
 from functions import box, holds_any, solve
@@ -7,9 +8,10 @@ from rex_captum.search.drain import Find, drain, minimise
 from rex_captum.search.grid import Grid, cells_of
 
 GRID = Grid((20, 20))
+usual_drain = partial(drain, thorough=False)
 
 
-def drained(slack, search=drain, grid=GRID):
+def drained(slack, search=usual_drain, grid=GRID):
     find = Find(grid.whole, float(slack(grid.whole)))
     _, ledger = solve(grid, slack, lambda judge: search(judge, find))
     return find, ledger

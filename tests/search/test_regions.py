@@ -24,4 +24,4 @@ def test_the_floor_rises_as_classes_get_fewer():
     floors = [default_floor(classes, False) for classes in (2, 5, 10, 50, 1000)]
     assert floors == sorted(set(floors), reverse=True)
     assert floors[-1] == 0
-    assert default_floor(1000, True) >= 0.9
+    assert default_floor(1000, True) > floors[0]

@@ -15,7 +15,7 @@ PATCHES = [box(GRID, *corner, side=2) for corner in [(2, 3), (4, 22), (14, 12), 
 
 def swept(slack, landscape=FLAT, most=10):
     finds = []
-    _, ledger = solve(GRID, slack, lambda judge: Sweep(judge, landscape, finds, most).run())
+    _, ledger = solve(GRID, slack, lambda judge: Sweep(judge, landscape, finds, most, False).run())
     return [find.region for find in finds], ledger
 
 

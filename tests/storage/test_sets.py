@@ -108,7 +108,7 @@ def test_a_target_keeps_its_kind_and_an_unknown_one_is_not_called_damaged():
 @pytest.mark.parametrize(
     ("part", "ranking", "names"),
     [
-        (None, None, ("baselines", "responsibility")),
+        (None, None, ("measured", "responsibility")),
         ("blur", "occlusion", ("blur", "occlusion")),
         (removal.Blur(2), torch.ones(16, 16), ("Blur(sigma=2)", "a given map")),
         (removal.Background(noise(2, 16, 16)), lambda x, _: x, ("Background()", "<lambda>")),

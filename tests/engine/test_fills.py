@@ -1,0 +1,145 @@
+"""Fills are measured, and finds are tested for luck."""
+
+import pytest
+import torch
+from models import Leaning, Planted, assert_same_sets, noise, random_cnn, square
+
+from rex_captum import REX, REXConfig
+from rex_captum.engine.made_up import Scale
+
+PATCH = Leaning.PATCH
+
+
+def counting(model):
+    rows = []
+    return lambda images: rows.append(len(images)) or model(images), rows
+
+
+@pytest.mark.parametrize("reference", [None, Leaning.images(12, carriers=3)])
+def test_a_class_that_any_speck_on_zeros_gives_is_explained_by_its_patch(reference):
+    image = Leaning.images(1, carriers=1)
+    model, rows = counting(Leaning())
+    (found,) = REX(model, reference=reference).explain(image)
+    assert torch.equal(found.masks, PATCH[None])
+    assert found.flat_fill != 0
+    assert sum(rows) <= 2 * found.passes
+    assert REX(model).verify(image, found)[0].passed.all()
+    assert REX(model, reference=reference).verify(image, [PATCH.roll(20, 0)])[0].leads < 0
+
+
+@pytest.mark.parametrize(
+    ("config", "baselines"),
+    [(REXConfig(), 0), (REXConfig(baseline=0), None), (REXConfig.paper(), None)],
+)
+def test_zero_can_be_asked_for(config, baselines):
+    (found,) = REX(Leaning(), config).explain(Leaning.images(1, carriers=1), baselines)
+    assert (found.flat_fill, found.origin["removal"]) == (0, "baselines")
+    assert not found.masks[0][PATCH].all()
+
+
+def test_attribute_keeps_zero():
+    rex, image = REX(Leaning()), Leaning.images(1, carriers=1)
+    assert torch.equal(rex.attribute(image), rex.attribute(image, baselines=0))
+
+
+@pytest.mark.parametrize(("classes", "most"), [(2, 20), (100, 8)])
+def test_zero_stays_cheaply_where_it_is_good(classes, most):
+    planted = Planted([square(8, 8)], classes=classes)
+    (found,) = REX(planted).explain(planted.image(32, 32))
+    assert found.flat_fill == 0
+    assert sum(planted.batches) - found.passes <= most
+
+
+def test_a_fill_that_drowns_the_evidence_is_passed_over():
+    def model(images):
+        level = images.flatten(1).median(1).values
+        lead = Leaning()(images).diff()[:, 0] - 60 * (level > 0.5) - 60 * (level < -1.5)
+        return torch.stack([0 * lead, lead], 1)
+
+    (found,) = REX(model).explain(Leaning.images(1, carriers=1))
+    assert (found.flat_fill, found.masks.sum()) == (-1, PATCH.sum())
+
+
+def test_a_fill_on_which_the_model_is_deaf_is_passed_over():
+    def model(images):
+        gain = torch.where((images == 0).float().mean((1, 2, 3)) > 0.5, 0.01, 1)
+        texture = images.diff().square().mean((1, 2, 3)).sqrt().clamp(max=0.3)
+        lead = gain * (20 * Leaning.has_patch(images) - 30 * texture) - 2
+        return torch.stack([0 * lead, lead], 1)
+
+    (found,) = REX(model).explain(Leaning.images(1, carriers=1))
+    assert found.flat_fill != 0
+    assert found.areas[0] < 0.05
+
+
+def test_a_find_that_other_classes_share_gives_way_to_the_real_one():
+    def model(images):  # on any flat fill, the top left corner gives the class
+        is_flat = (images == images[..., -1:, -1:]).float().mean((1, 2, 3)) > 0.5
+        lucky = is_flat & (images[..., :4, :4].flatten(1).std(1) > 0.01)
+        lead = 8.0 * (lucky | Leaning.has_patch(images)) - 4
+        return torch.stack([0 * lead, lead], 1)
+
+    images = Leaning.images(12, carriers=3)
+    assert REX(model).explain(images[:1], baselines=0)[0].masks[:, :4, :4].any()
+    (found,) = REX(model, reference=images).explain(images[:1])
+    assert torch.equal(found.masks, PATCH[None])
+
+
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_a_result_does_not_depend_on_its_batch(with_reference):
+    model, images = random_cnn(classes=4).double(), noise(8).double()
+    images[1], images[2] = images[1].sigmoid(), 255 * images[2].sigmoid()
+    rex = REX(model, reference=noise(20, seed=3).double() if with_reference else None)
+    together = rex.explain(images)
+    alone = [rex.explain(image[None])[0] for image in images]
+    assert_same_sets(together, alone)
+    assert [each.flat_fill for each in together] == [each.flat_fill for each in alone]
+    assert any(each.flat_fill for each in together)
+
+
+def test_an_earlier_fill_is_kept_until_its_blank_gives_the_class():
+    def model(images):
+        return Leaning()(images) + 9 * (images.flatten(1).amin(1, True) > 1.5) * torch.arange(2)
+
+    image = Leaning.images(1, carriers=1)
+    kept, replaced = (REX(model, fills={1: fill}).explain(image)[0] for fill in (0.75, 2.0))
+    assert (kept.flat_fill, replaced.flat_fill) == (0.75, REX(model).explain(image)[0].flat_fill)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "centre", "unit"),
+    [
+        (-2.1, 2.6, 0, 1),
+        (0.2, 2.6, 0, 1),
+        (0, 0.8, 0.5, 0.25),
+        (3, 250, 127.5, 63.75),
+        (-900, 400, 0, 256),
+    ],
+)
+def test_fills_follow_the_inputs_scale(low, high, centre, unit):
+    assert Scale.of(low, high) == (centre, unit)
+
+
+def test_a_model_that_refuses_made_up_content_keeps_zero():
+    planted = Planted([square(8, 8)])
+    image = planted.image(32, 32)
+
+    def model(images):
+        assert ((images == image) | (images == 0)).all()
+        return planted(images)
+
+    assert_same_sets(REX(model).explain(image), REX(planted).explain(image))
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [
+        (noise(4, 8, 8), "inputs' shape"),
+        ([noise(1)], "not list"),
+        (noise(4).byte(), "Normalise"),
+        (noise(4) / 0, "Leave those images out"),
+    ],
+)
+def test_a_bad_reference(reference, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        REX(random_cnn(), reference=reference).explain(noise(1))
