@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 import pytorch_lightning
 import torch
 
-from rex_captum import ExplanationSet, REXConfig
+from rex_captum import ExplanationSet, Findings, REXConfig
 from rex_captum.config import checked_config
 from rex_captum.drawing import checked_colours
 from rex_captum.engine import random_state_kept
+from rex_captum.loading.batches import AmbiguousBatch, Batch, split_batch
 from rex_captum.methods import check_preset
 from rex_captum.removal import checked_removal
+from rex_captum.shortcuts import MOST_IMAGES
 
 from .figures import completed
 from .handover import Handover
-from .inputs.batches import split_batch
 from .inputs.classifier import Classifier, Settings
 from .inputs.errors import FORWARD_FN_FIX, SetupError
 from .inputs.examples import Example
@@ -67,6 +68,7 @@ class REXCallback(_Callback):
         dataloader_idx: The one validation loader to use. By default all are pooled.
         removal: How to remove pixels, as for `REX`. By default the fill is measured.
         ranking: A preset's name or a function of `(images, targets)`, as for `REX.explain`.
+        scan_images: How many validation images to look for shortcuts in. 0 switches that off.
     """
 
     def __init__(
@@ -84,15 +86,23 @@ class REXCallback(_Callback):
         dataloader_idx: int | None = None,
         removal: str | Callable[..., Any] | None = None,
         ranking: str | Callable[..., Any] | None = None,
+        scan_images: int = MOST_IMAGES,
     ) -> None:
         size = DEFAULT_SAMPLE if num_images is None else num_images
-        for name, value in (("num_images", size), ("every_n_epochs", every_n_epochs)):
-            if not isinstance(value, int) or value < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+        numbers = {
+            "num_images": (size, 1),
+            "every_n_epochs": (every_n_epochs, 1),
+            "scan_images": (scan_images, 0),
+        }
+        for name, (value, least) in numbers.items():
+            if not isinstance(value, int) or value < least:
+                raise ValueError(
+                    f"{name} must be a whole number of at least {least}, not {value!r}."
+                )
         colours = (None, None) if mean is None and std is None else checked_colours(mean, std)
         self.num_images, self.every_n_epochs = num_images, every_n_epochs
         self.forward_fn, self.batch_fn, self.dataloader_idx = forward_fn, batch_fn, dataloader_idx
-        self.prefix = prefix
+        self.prefix, self.scan_images = prefix, scan_images
         if not (ranking is None or callable(ranking)):
             check_preset(ranking)
         self.config = checked_config(config)
@@ -105,7 +115,9 @@ class REXCallback(_Callback):
         self._trained = False  # from then on, a failure is reported and not raised
         self._feed: Feed | None = None
         self._run: Run | None = None
-        self._labels: list[int] | None = None  # of the batch under way
+        self._batch: Batch | None = None  # the one under way
+        self._shortcuts = Findings()
+        self._stored: list[Candidate] = []
         self._examples: dict[Candidate, Example] = {}
 
     @property
@@ -113,6 +125,12 @@ class REXCallback(_Callback):
         """The sample's sets in the latest run. A failed run has none."""
         self._collect()
         return self._explanations
+
+    @property
+    def shortcuts(self) -> Findings:
+        """What the latest run confirmed, strongest first. A failed run has none."""
+        self._collect()
+        return self._shortcuts
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -143,11 +161,11 @@ class REXCallback(_Callback):
             raise SetupError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
         precision = trainer.precision_plugin.forward_context
         self._feed = Feed(Classifier(pl_module, self.forward_fn, precision, self._settings))
-        self._trained, self._examples = False, {}
+        self._trained, self._examples, self._stored = False, {}, []
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._feed, self._run, self._examples = None, None, {}
-        self._handover.put(trainer, self._memory.to_state(), self._explanations)
+        self._feed, self._run, self._batch, self._examples = None, None, None, {}
+        self._handover.put(trainer, self._memory.to_state(), self._explanations, self._shortcuts)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.enable_validation and trainer.is_global_zero:
@@ -171,7 +189,16 @@ class REXCallback(_Callback):
             if (self._memory.runs - 1) % self.every_n_epochs:
                 return
         size = self.num_images or DEFAULT_SAMPLE
-        self._run = Run(trainer, self._feed, self._looks, self._memory, size, self._examples)
+        self._run = Run(
+            trainer,
+            self._feed,
+            self._looks,
+            self._memory,
+            size,
+            self._examples,
+            self.scan_images,
+            self._stored,
+        )
         with self._guarded(trainer, pl_module):
             self._run.begin(audits=self.num_images is None)
 
@@ -184,7 +211,8 @@ class REXCallback(_Callback):
         if not is_active or self.dataloader_idx not in (None, dataloader_idx):
             return
         with self._guarded(trainer, pl_module):
-            images, self._labels = split_batch(batch, self.batch_fn)
+            self._batch = split_batch(batch, self.batch_fn)
+            images = self._batch.images
             is_first = dataloader_idx not in feed.routes
             if is_first or (run is not None and run.needs(dataloader_idx, batch_idx, len(images))):
                 feed.open(
@@ -210,7 +238,7 @@ class REXCallback(_Callback):
                     feed.rehearse(seen)
         if run is not None and self.dataloader_idx in (None, dataloader_idx):
             with self._guarded(trainer, pl_module):
-                run.take(seen, self._labels, dataloader_idx, batch_idx)
+                run.take(seen, self._batch, dataloader_idx, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         assert self._feed is not None
@@ -220,8 +248,7 @@ class REXCallback(_Callback):
             # Every process has the same values. A mean is the one reduction that all backends have.
             pl_module.log_dict({self._key(name): figures[name] for name in figures}, sync_dist=True)
         elif not trainer.sanity_checking:  # monitors need every key, also in a skipped run
-            fitted = [each for each in self.history if each["stage"] == "fit"]
-            for name, value in completed(fitted[-1] if fitted else {}).items():
+            for name, value in completed(self._last_fitted(), {}).items():
                 trainer.callback_metrics.setdefault(self._key(name), torch.tensor(value))
         self._run = None
         self._feed.forget_run()
@@ -232,14 +259,15 @@ class REXCallback(_Callback):
     on_test_epoch_end = on_validation_epoch_end
 
     def _finish(self, run: Run, trainer: Any, pl_module: Any) -> dict[str, float]:
-        figures, self._explanations = {"failed": 1.0}, []
+        figures, self._explanations, self._shortcuts = {"failed": 1.0}, [], Findings()
         with self._guarded(trainer, pl_module):
             figures = run.finish()
-            self._explanations = list(run.sets.values())
+            self._explanations, self._shortcuts = list(run.sets.values()), run.shortcuts
+            self._announce(run.shortcuts, trainer)
             self._memory.remember(run.sets)
             self._memory.fills = run.fills
             if trainer.state.fn == "fit":
-                self._memory.sample = run.sample.candidates
+                self._memory.sample, self._stored = run.sample.candidates, run.store.candidates
                 # A shuffled loader that is cut short shows other images each time.
                 is_partial = (type(trainer.limit_val_batches), trainer.limit_val_batches) != (
                     float,
@@ -251,14 +279,27 @@ class REXCallback(_Callback):
         elif trainer.is_global_zero and run.skipped:
             named = "\n".join(run.skipped[:MOST_NAMED])
             _log.warning("REXCallback could not explain %d images.\n%s", len(run.skipped), named)
-        return completed(figures)
+        if run.failure is None and run.scope.spool is not None:
+            run.scope.spool.close()
+        return completed(figures, self._last_fitted() if trainer.state.fn == "fit" else {})
+
+    def _last_fitted(self) -> dict[str, Any]:
+        return next((each for each in reversed(self.history) if each["stage"] == "fit"), {})
+
+    def _announce(self, shortcuts: Findings, trainer: Any) -> None:
+        for each in shortcuts:
+            if (key := f"{each.kind} {each.target}") not in self._memory.announced:
+                self._memory.announced.append(key)
+                if trainer.is_global_zero:
+                    _log.warning("REXCallback found a shortcut. %s", each)
 
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}"
 
     def _collect(self) -> None:
         if (left := self._handover.take()) is not None:
-            self._memory, self._explanations = Memory.from_state(left[0]), left[1]
+            state, self._explanations, self._shortcuts = left
+            self._memory = Memory.from_state(state)
 
     @contextmanager
     def _guarded(self, trainer: Any, pl_module: Any) -> Iterator[None]:
@@ -268,7 +309,9 @@ class REXCallback(_Callback):
             with random_state_kept(pl_module.device):
                 yield
         except Exception as error:
-            if run is None or (isinstance(error, SetupError) and not self._trained):
+            if run is None or (
+                isinstance(error, SetupError | AmbiguousBatch) and not self._trained
+            ):
                 raise
             run.failure = describe(error)
         if run is not None:

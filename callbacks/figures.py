@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torchmetrics import Metric
 
-from rex_captum import ExplanationSet, Status, Verification, metrics, plotting
+from rex_captum import ExplanationSet, Shortcut, Status, Verification, metrics, plotting
 from rex_captum.locations import hotspot_region
 from rex_captum.methods import each_or_error
 
@@ -21,12 +21,14 @@ from .state import Memory
 
 MOST_SETS_PICTURED = 64
 MOST_CLASSES_PICTURED = 24
+MOST_SHORTCUTS_PICTURED = 3
 DONORS = 2
 
 
 class Figure(NamedTuple):
     worst: float  # logged where it has no value, so that such a run is never the best
     metric: type[Metric] | None = None  # if it is a sum over sets
+    is_alarm: bool = False  # then it repeats its last value, so that a failure cannot silence it
 
 
 FIGURES = {
@@ -40,15 +42,19 @@ FIGURES = {
     "hotspot_worst_class": Figure(1.0),
     "hotspot_reliance": Figure(1.0),
     "luck": Figure(1.0),
+    "shortcut": Figure(0.0, is_alarm=True),
     "retained": Figure(0.0),
     "seconds": Figure(0.0),
     "failed": Figure(0.0),
 }
 
 
-def completed(values: Mapping[str, Any]) -> dict[str, float]:
+def completed(values: Mapping[str, Any], last: Mapping[str, Any]) -> dict[str, float]:
     """Every figure, since monitors need each in every run. An older checkpoint may lack some."""
-    return {name: values.get(name, figure.worst) for name, figure in FIGURES.items()}
+    alarms = {name: last[name] for name in FIGURES if FIGURES[name].is_alarm and name in last}
+    return {
+        name: values.get(name, alarms.get(name, figure.worst)) for name, figure in FIGURES.items()
+    }
 
 
 class Tally:
@@ -82,7 +88,10 @@ class Tally:
         return {name: float(each.compute()) for name, each in self.metrics.items() if each.has_data}
 
     def pictures(
-        self, sets: Sequence[ExplanationSet], class_names: Sequence[str] | None
+        self,
+        sets: Sequence[ExplanationSet],
+        class_names: Sequence[str] | None,
+        shortcuts: Sequence[Shortcut],
     ) -> dict[str, np.ndarray]:
         maps = self.by_class.class_maps()
         commonest = sorted(maps, key=lambda target: (-maps[target][0], -maps[target][1].max()))
@@ -97,6 +106,10 @@ class Tally:
             "count_histogram": plotting.plot_counts(
                 [self.counts[count] for count in range(max(10, *self.counts) + 1)]
             ),
+        }
+        figures |= {
+            f"shortcuts/{at + 1}": each.plot()
+            for at, each in enumerate(shortcuts[:MOST_SHORTCUTS_PICTURED])
         }
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -142,15 +155,14 @@ def passing_on_donors(
     donors: Sequence[ExplanationSet],
 ) -> list[bool]:
     """For each mask and a few images of other classes, whether it gives its class from them."""
-    trials, axis = [], (classifier.settings.config.channel_axis or 1)
+    trials = []
     for example, each in own:
         others = [
             d for d in donors if d.target != each.target and d.image.shape == each.image.shape
         ]
         drawn = random.Random(each.origin["image"]).sample(others, min(DONORS, len(others)))
         for donor in drawn if len(each) else []:
-            image = donor.image[None].movedim(1, axis).to(example.image.dtype)
-            given = replace(example, arguments=example.arguments.on(image))
+            given = example.showing(donor.image, classifier.settings.config.channel_axis)
             trials.append(Trial(given, each.masks, each.goal, each.fill))
     return [lead >= 0 for each in _verified(classifier, trials) for lead in each.leads.tolist()]
 

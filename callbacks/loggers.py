@@ -36,7 +36,7 @@ def log_pictures(
             folder = getattr(logger, "log_dir", None) or trainer.default_root_dir
             for name, picture in pictures.items():
                 with atomic_write(
-                    f"{folder}/{_plain(prefix)}/{name}-{_moment(trainer)}.png"
+                    f"{folder}/{_plain(prefix)}/{_plain(name)}-{_moment(trainer)}.png"
                 ) as file:
                     imsave(file, picture, format="png")
 

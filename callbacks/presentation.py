@@ -9,6 +9,7 @@ from rex_captum.drawing import checked_colours
 
 from .inputs.errors import SetupError
 from .loggers import moment_of
+from .sample import Candidate
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,24 @@ class Presentation:
                 "classes. Give one for each."
             )
 
-    def dress(self, each: ExplanationSet, key: str, trainer: Any) -> ExplanationSet:
-        label = str(self.class_names[each.target]) if self.class_names else None
-        origin = each.origin | {"run": self.prefix, **moment_of(trainer), "image": key}
-        return replace(each, label=label, mean=self.mean, std=self.std, origin=origin)
+    def name_of(self, target: int | None) -> str | None:
+        return str(self.class_names[target]) if self.class_names and target is not None else None
+
+    def dress(self, each: ExplanationSet, candidate: Candidate, trainer: Any) -> ExplanationSet:
+        return replace(
+            each,
+            name=name_for(candidate),
+            label=self.name_of(each.target),
+            true_target=candidate.truth,
+            true_label=self.name_of(candidate.truth),
+            mean=self.mean,
+            std=self.std,
+            origin=each.origin | {"run": self.prefix, **moment_of(trainer), "image": candidate.id},
+        )
+
+
+def name_for(candidate: Candidate) -> str | None:
+    """Its file, or else its place in the dataset."""
+    if candidate.file or candidate.place is None:
+        return candidate.file
+    return str(candidate.place) if candidate.place.loader else f"image {candidate.place.row}"

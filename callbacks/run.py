@@ -1,17 +1,22 @@
 """One run of the callback: take images, explain them, and agree on the figures."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rex_captum import ExplanationSet
+from rex_captum import ExplanationSet, Findings
+from rex_captum.loading.batches import Batch, class_folders, file_in
 from rex_captum.methods import each_or_error
+from rex_captum.shortcuts import FILE_NAME
 
+from .alarm import MOST_CLASSES, find_in
 from .figures import Tally, changed_without_hotspot, passing_on_donors, shares, still_passing
 from .inputs.classifier import Answer
 from .inputs.errors import Mismatch
@@ -34,6 +39,8 @@ class Run:
     Args:
         size: That of the sample.
         unseen: The last run's examples, to stand in for those that do not come in this one.
+        store_size: How many images to look for shortcuts in.
+        stored: Those of the last run.
     """
 
     scope: Scope
@@ -46,6 +53,8 @@ class Run:
         memory: Memory,
         size: int,
         unseen: Mapping[Candidate, Example],
+        store_size: int,
+        stored: Sequence[Candidate],
     ) -> None:
         self.trainer, self.feed, self.looks, self.memory = trainer, feed, looks, memory
         self.classifier, self.places, self._unseen = feed.classifier, Places(trainer), unseen
@@ -56,6 +65,11 @@ class Run:
             for each in memory.sample
         ]
         self.sample = Sample(size, earlier)
+        stored = [each for each in stored if is_fit and self.places.knows(each.place)]
+        self.store = Sample(store_size, stored, MOST_CLASSES)
+        self.shortcuts = Findings()
+        self._taken: Counter[int] = Counter()
+        self._folder: str | None = None
         self.failure: str | None = None
         self.skipped: list[str] = []
         self.seconds = 0.0
@@ -66,27 +80,35 @@ class Run:
 
     def begin(self, audits: bool) -> None:
         self._audits = audits
+        self._folder = everywhere(self._new_folder)[0]
         kind = Audit if audits else Survey
-        self.scope = kind(self.trainer, self.sample, self._explain, everywhere(self._new_folder)[0])
+        self.scope = kind(self.trainer, self.sample, self._explain, self._folder)
+        if not self.store.size:
+            self.scope.spool = None
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
-        return self.scope.needs(self.places.of(loader, batch_index, count))
+        places = self.places.of(loader, batch_index, count)
+        return self.scope.needs(places) or (self.store.size > 0 and self.store.needs(places))
 
-    def take(
-        self, seen: Seen | None, labels: list[int] | None, loader: int, batch_index: int
-    ) -> None:
+    def take(self, seen: Seen | None, batch: Batch | None, loader: int, batch_index: int) -> None:
         """Call this after every step. `seen` is None where the batch was not looked at."""
-        candidates = [] if seen is None else self._candidates(seen, labels, loader, batch_index)
+        candidates = (
+            []
+            if seen is None or batch is None
+            else self._candidates(seen, batch, loader, batch_index)
+        )
         if self._audits and self._reference is None:  # it explains as it goes, so it cannot wait
             self._share_reference(self._first_batch(seen, candidates, loader))
         if seen is None or self.failure is not None:
             return
-        self.scope.take(candidates, seen.example, self.places.loaders[loader], seen.classes)
+        example = cache(seen.example)  # so that the sample and the store share one copy
+        self.store.offer(list(map(self.store.recognise, candidates)), example)
+        self.scope.take(candidates, example, seen.classes)
         now = None, loader, seen.arguments.images.shape[1:]
         stale = [
-            (each._replace(is_stale=True), example.without_answers())
-            for each, example in self._unseen.items()
-            if (each.place, each.group[1], example.image.shape) == now
+            (each._replace(is_stale=True), old.without_answers())
+            for each, old in self._unseen.items()
+            if (each.place, each.group[1], old.image.shape) == now
         ]
         self.sample.offer([each for each, _ in stale], lambda at: stale[at][1])
 
@@ -96,10 +118,10 @@ class Run:
         """This process's part of what the first batch would be if there were only one process."""
         if seen is None:
             return {}
-        source, trainer = self.places.loaders[loader], self.trainer
-        numbers = positions(source, 0, len(candidates), trainer.global_rank, trainer.world_size)
-        size = getattr(source, "batch_size", None) or len(candidates)
-        return {candidates[row]: seen.example(row) for row, at in enumerate(numbers) if at < size}
+        size = getattr(self.places.loaders[loader], "batch_size", None) or len(candidates)
+        return {
+            each: seen.example(row) for row, each in enumerate(candidates) if each.number < size
+        }
 
     def _share_reference(
         self, own: Mapping[Candidate, Example], among: Sequence[Candidate] | None = None
@@ -112,18 +134,42 @@ class Run:
         )
 
     def _candidates(
-        self, seen: Seen, labels: list[int] | None, loader: int, batch_index: int
+        self, seen: Seen, batch: Batch, loader: int, batch_index: int
     ) -> list[Candidate]:
         images = seen.arguments.images
         ids = fingerprints(images)
         contents = ids if _equal(images, seen.raw) else fingerprints(seen.raw)
         places = self.places.of(loader, batch_index, len(images))
-        return [
-            self.sample.recognise(Candidate(key, False, (label, loader), content, place))
-            for key, label, content, place in zip(
-                ids, labels or [0] * len(ids), contents, places, strict=True
+        source, trainer = self.places.loaders[loader], self.trainer
+        dataset = getattr(source, "dataset", None)
+        if self.looks.class_names is None and len(class_folders(dataset) or ()) == seen.classes:
+            self.looks = replace(self.looks, class_names=class_folders(dataset))
+        numbers = positions(
+            source, self._taken[loader], len(ids), trainer.global_rank, trainer.world_size
+        )
+        self._taken[loader] += len(ids)
+        labels = batch.labels or [0] * len(ids)
+        is_true = batch.labels is not None and not self.classifier.settings.config.multilabel
+        is_true &= all(0 <= label < seen.classes for label in labels)
+        candidates = []
+        for row, number in enumerate(numbers):
+            place, truth = places[row], labels[row] if is_true else None
+            file = batch.files[row] if batch.files else place and file_in(dataset, place.row)
+            is_mistake = is_true and seen.predictions is not None and seen.predictions[row] != truth
+            group = labels[row], loader
+            new = Candidate(
+                ids[row],
+                False,
+                group,
+                contents[row],
+                place,
+                number,
+                file or None,
+                truth,
+                is_mistake,
             )
-        ]
+            candidates.append(self.sample.recognise(new))
+        return candidates
 
     def finish(self) -> dict[str, float]:
         """The figures that have a value, the same on every process. It also fills `sets`."""
@@ -153,6 +199,8 @@ class Run:
             fresh = [each for key, each in self.sets.items() if key not in (self._reference or {})]
             donors = fresh if len({each.target for each in fresh}) > 1 else list(self.sets.values())
             luck = everywhere(lambda: passing_on_donors(self.classifier, own, donors))
+            if self.store.size:
+                self._find_shortcuts()
         for fills in everywhere(lambda: self.fills)[::-1]:
             self.fills |= {
                 target: fill
@@ -162,7 +210,20 @@ class Run:
         everywhere(lambda: self._draw(tally))
         seconds = max(everywhere(lambda: self.seconds + time.perf_counter() - start))
         figures = tally.figures() | shares(retained=retained, hotspot_reliance=reliance, luck=luck)
-        return figures | {"seconds": seconds}
+        return figures | {
+            "seconds": seconds,
+            "shortcut": max((each.flips for each in self.shortcuts), default=0.0),
+        }
+
+    def _find_shortcuts(self) -> None:
+        def save() -> None:
+            if self._folder is not None and self.trainer.is_global_zero and self.shortcuts:
+                self.shortcuts.save(f"{self._folder}/{FILE_NAME}")
+
+        self.store.settle(everywhere(lambda: self.store.candidates), self.trainer.global_rank)
+        sets, spool = list(self.sets.values()), self.scope.spool
+        self.shortcuts = find_in(self.store, spool, self.classifier, sets, self.looks)
+        everywhere(save)
 
     def _own_candidates(self) -> list[Candidate]:
         if self.failure is not None:
@@ -193,7 +254,7 @@ class Run:
             else:
                 if result.origin["removal"] == "measured" and result.flat_fill is not None:
                     self.fills[result.target] = result.flat_fill
-                sets.append(self.looks.dress(result, candidate.id, self.trainer))
+                sets.append(self.looks.dress(result, candidate, self.trainer))
         return sets
 
     def _new_folder(self) -> str | None:
@@ -203,7 +264,9 @@ class Run:
 
     def _draw(self, tally: Tally) -> None:
         if self.trainer.is_global_zero:
-            pictures = tally.pictures(list(self.sets.values()), self.looks.class_names)
+            pictures = tally.pictures(
+                list(self.sets.values()), self.looks.class_names, self.shortcuts
+            )
             log_pictures(self.trainer, self.looks.prefix, pictures, tally.counts.elements())
 
 

@@ -42,19 +42,36 @@ class Candidate(NamedTuple):
     group: tuple[int, int] = (0, 0)
     content: str = ""
     place: Place | None = None
+    number: int = 0  # where it came in its run
+    file: str | None = None
+    truth: int | None = None
+    is_mistake: bool = False
 
     def __str__(self) -> str:
-        return str(self.place or f"the image with id {self.id}")
+        return str(self.file or self.place or f"the image with id {self.id}")
 
 
-def choose(candidates: Iterable[Candidate], size: int, wanted: Collection[str]) -> list[Candidate]:
-    """The wanted, then each group's lowest id, then each group's second lowest, and so on.
+def choose(
+    candidates: Iterable[Candidate],
+    size: int,
+    wanted: Collection[str],
+    most_groups: int | None = None,
+) -> list[Candidate]:
+    """The wanted, then each group's lowest id, then its first mistake, then the rest in turn.
 
     What loses against some candidates also loses against more, so partial choices can be merged.
     """
     taken: Counter[tuple[int, int]] = Counter()
     turns = {}
-    for each in sorted(candidates, key=lambda c: (c.id not in wanted, c[:4], c.place or ())):
+    ordered = sorted(candidates, key=lambda c: (c.id not in wanted, c[:4], c.place or ()))
+    groups = sorted({each.group for each in ordered}, key=lambda group: hash(group[::-1]))
+    ordered = [
+        each for each in ordered if most_groups is None or each.group in groups[:most_groups]
+    ]
+    firsts = {each.group: each for each in reversed(ordered)}.values()
+    mistakes = {each.group: each for each in reversed(ordered) if each.is_mistake}.values()
+    ranks = dict.fromkeys(mistakes, 1) | dict.fromkeys(firsts, 0)
+    for each in sorted(ordered, key=lambda c: (c.id not in wanted, ranks.get(c, 2))):
         if each.id not in turns:  # DDP pads with duplicates
             turns[each.id] = each.id not in wanted, taken[each.group], each
             taken[each.group] += 1
@@ -68,7 +85,10 @@ class Sample:
         earlier: The last run's sample, which this one keeps to as far as it comes again.
     """
 
-    def __init__(self, size: int, earlier: Sequence[Candidate]) -> None:
+    def __init__(
+        self, size: int, earlier: Sequence[Candidate], most_groups: int | None = None
+    ) -> None:
+        self.most_groups = most_groups
         self.size, self.wanted = size, {each.id for each in earlier}
         self.candidates: list[Candidate] = []
         self.examples: dict[Candidate, Example] = {}
@@ -87,7 +107,9 @@ class Sample:
 
     def offer(self, candidates: Sequence[Candidate], example: Callable[[int], Example]) -> None:
         """`example` makes that of the candidate with a given index."""
-        self.candidates = choose([*self.candidates, *candidates], self.size, self.wanted)
+        self.candidates = choose(
+            [*self.candidates, *candidates], self.size, self.wanted, self.most_groups
+        )
         self.examples = {
             each: self.examples.get(each) or example(candidates.index(each))
             for each in self.candidates
@@ -95,7 +117,9 @@ class Sample:
 
     def settle(self, by_rank: list[list[Candidate]], rank: int) -> None:
         """Agree on one sample, ordered by class. An image stays with the first rank to have it."""
-        chosen = choose([each for some in by_rank for each in some], self.size, self.wanted)
+        chosen = choose(
+            [each for some in by_rank for each in some], self.size, self.wanted, self.most_groups
+        )
         self.candidates = sorted(chosen, key=lambda each: (each.group, each.id))
         elsewhere = {each for some in by_rank[:rank] for each in some}
         mine = [each for each in self.candidates if each in self.examples and each not in elsewhere]

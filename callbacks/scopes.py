@@ -1,6 +1,5 @@
 """Which images a run explains: a sample, or all of them."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
@@ -8,10 +7,11 @@ from typing import Any, Protocol, TypeAlias
 from rex_captum import ExplanationSet
 from rex_captum.storage import SUFFIX
 
+from .alarm import Spool
 from .figures import Tally
 from .inputs.examples import Example
 from .inputs.places import Place
-from .processes import everywhere, positions
+from .processes import everywhere
 from .sample import Candidate, Sample
 
 # It gives None for an image that had to be skipped.
@@ -19,6 +19,8 @@ Explain: TypeAlias = Callable[[Sequence[Candidate], Sequence[Example]], list[Exp
 
 
 class Scope(Protocol):
+    spool: Spool | None  # all images, if they are to be scanned for shortcuts
+
     def needs(self, places: Sequence[Place | None]) -> bool:
         """Whether to look at the batch with these places."""
 
@@ -26,10 +28,9 @@ class Scope(Protocol):
         self,
         candidates: list[Candidate],
         example: Callable[[int], Example],
-        source: Any,
         classes: int,
     ) -> None:
-        """One batch of the loader `source`."""
+        """One batch, without the padding that DDP adds."""
 
     def own_sets(self) -> dict[str, ExplanationSet]:
         """This process's part of the settled sample, by id."""
@@ -43,6 +44,7 @@ class Survey:
 
     def __init__(self, trainer: Any, sample: Sample, explain: Explain, folder: str | None) -> None:
         self.sample, self.explain = sample, explain
+        self.spool: Spool | None = None
         self.folder = folder if trainer.is_global_zero else None
 
     def needs(self, places: Sequence[Place | None]) -> bool:
@@ -52,7 +54,6 @@ class Survey:
         self,
         candidates: list[Candidate],
         example: Callable[[int], Example],
-        source: Any,
         classes: int,
     ) -> None:
         self.sample.offer(candidates, example)
@@ -78,9 +79,9 @@ class Audit:
     """Explains and saves every image as its batch goes by. It keeps a sample of the sets."""
 
     def __init__(self, trainer: Any, sample: Sample, explain: Explain, folder: str | None) -> None:
-        self.trainer, self.sample, self.explain, self.folder = trainer, sample, explain, folder
+        self.sample, self.explain, self.folder = sample, explain, folder
         self.tally: Tally | None = None
-        self.taken: Counter[int] = Counter()
+        self.spool: Spool | None = Spool()
         self.sets: dict[Candidate, ExplanationSet] = {}
 
     def needs(self, places: Sequence[Place | None]) -> bool:
@@ -90,24 +91,20 @@ class Audit:
         self,
         candidates: list[Candidate],
         example: Callable[[int], Example],
-        source: Any,
         classes: int,
     ) -> None:
-        trainer, loader = self.trainer, candidates[0].group[1]
-        numbers = positions(
-            source, self.taken[loader], len(candidates), trainer.global_rank, trainer.world_size
-        )
-        self.taken[loader] += len(candidates)
-        examples = [example(row) for row in range(len(numbers))]
-        sets = self.explain(candidates[: len(numbers)], examples)
+        examples = [example(row) for row in range(len(candidates))]
+        sets = self.explain(candidates, examples)
         done = {row: each for row, each in enumerate(sets) if each is not None}
         self.tally = self.tally or Tally(classes)
         self.tally.update(list(done.values()))
         if self.folder is not None:
             for row, each in done.items():
-                name = f"{loader}-{numbers[row]:07d}"
-                replace(each, name=name).save(f"{self.folder}/{name}{SUFFIX}")
+                name = f"{candidates[row].group[1]}-{candidates[row].number:07d}"
+                replace(each, name=each.name or name).save(f"{self.folder}/{name}{SUFFIX}")
         rows = list(done)
+        if rows and self.spool is not None:
+            self.spool.add([candidates[row] for row in rows], list(done.values()))
         self.sample.offer([candidates[row] for row in rows], lambda at: examples[rows[at]])
         self.sets |= {candidates[row]: each for row, each in done.items()}
         self.sets = {each: self.sets[each] for each in self.sample.candidates}

@@ -27,6 +27,7 @@ class Memory:
     history: list[dict[str, Any]] = field(default_factory=list)
     previous: dict[str, dict[str, Any]] = field(default_factory=dict)
     fills: dict[int, float] = field(default_factory=dict)  # by class
+    announced: list[str] = field(default_factory=list)  # the kind and class of each shortcut
 
     def remember(self, sets: Mapping[str, ExplanationSet]) -> None:
         self.previous = {
@@ -79,4 +80,5 @@ class Memory:
             list(state["history"]),
             state["previous"],
             dict(state.get("fills", ())),
+            list(state.get("announced", ())),
         )

@@ -21,7 +21,15 @@ NAMES = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot".spli
 MEAN, STD = 0.286, 0.353
 DATA = Path("/usr/share/datasets/fashion-mnist")
 TAGGED = {"clean": [], "all-tagged": range(10), "shirt-tagged": [6]}
-SHOWN = ["count", "hotspot", "hotspot_worst_class", "hotspot_reliance", "luck", "seconds"]
+SHOWN = [
+    "count",
+    "hotspot",
+    "hotspot_worst_class",
+    "hotspot_reliance",
+    "luck",
+    "shortcut",
+    "seconds",
+]
 
 
 def load(folder, split, count=None, tagged=()):
@@ -63,9 +71,10 @@ class Classifier(pl.LightningModule):
 
 def train(name, seed, args):
     pl.seed_everything(seed, verbose=False)
+    callback = REXCallback(args.sample, mean=MEAN, std=STD, class_names=NAMES)
     trainer = pl.Trainer(
         max_epochs=args.epochs,
-        callbacks=[REXCallback(args.sample, mean=MEAN, std=STD, class_names=NAMES)],
+        callbacks=[callback],
         logger=TensorBoardLogger(args.out, name, f"seed{seed}", default_hp_metric=False),
         enable_checkpointing=False,
         enable_model_summary=False,
@@ -75,6 +84,8 @@ def train(name, seed, args):
     validation = TensorDataset(*load(args.data, "t10k", 2000, TAGGED[name]))
     began = time.perf_counter()
     trainer.fit(Classifier(), DataLoader(training, 64, shuffle=True), DataLoader(validation, 250))
+    for each in callback.shortcuts:
+        print(f"  {each}")
     return trainer.callback_metrics, (time.perf_counter() - began) / args.epochs
 
 

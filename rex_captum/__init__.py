@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .config import REXConfig
     from .methods import REX, RemovalAttribution
     from .results import ExplanationSet, Status, Verification
+    from .shortcuts import Findings, Shortcut, find_shortcuts
 
 _HOMES = {
     "REX": "methods",
@@ -20,15 +21,21 @@ _HOMES = {
     "ExplanationSet": "results",
     "Status": "results",
     "Verification": "results",
+    "Findings": "shortcuts",
+    "Shortcut": "shortcuts",
+    "find_shortcuts": "shortcuts",
 }
 __all__ = [
     "REX",
     "ExplanationSet",
+    "Findings",
     "REXConfig",
     "RemovalAttribution",
+    "Shortcut",
     "Status",
     "Verification",
     "behavior",
+    "find_shortcuts",
     "meaningful",
     "metrics",
     "plotting",

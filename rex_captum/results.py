@@ -48,6 +48,8 @@ class ExplanationSet:
             in one need not pass in another.
         name: What to call the image.
         label: What to call the target.
+        true_target: The image's class by its label, if that is known.
+        true_label: What to call that.
         mean: With `std`, undoes the image's normalisation in pictures.
         std: See `mean`.
         origin: Whatever JSON tells where the set came from, its removal and ranking included.
@@ -67,6 +69,8 @@ class ExplanationSet:
     precision: str | None = None
     name: str | None = None
     label: str | None = None
+    true_target: int | None = None
+    true_label: str | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     origin: dict[str, Any] = field(default_factory=dict)
@@ -91,6 +95,15 @@ class ExplanationSet:
     @property
     def target_name(self) -> str:
         return self.label or self.goal.name
+
+    @property
+    def true_name(self) -> str | None:
+        known = self.true_target is not None
+        return self.true_label or (f"class {self.true_target}" if known else None)
+
+    @property
+    def is_mistake(self) -> bool:
+        return self.true_target not in (None, self.target)
 
     @property
     def flat_fill(self) -> float | None:

@@ -12,10 +12,10 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("config", "search", "storage", "engine", "locations", "drawing", "loading"),
-    *("targets", "removal", "behavior", "summaries", "results", "methods"),
+    *("targets", "removal", "behavior", "summaries", "results", "methods", "shortcuts"),
     *("meaningful", "metrics", "plotting", "report", "callbacks", "cli"),
 ]
-CORE = {"search", "storage", "engine", "drawing", "methods"}
+CORE = {"search", "storage", "engine", "drawing", "methods", "shortcuts"}
 FILES = {
     path: ("rex_captum", *path.relative_to(base).with_suffix("").parts)
     for base, folder in ((ROOT / "rex_captum", "."), (ROOT, "callbacks"))

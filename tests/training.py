@@ -12,7 +12,15 @@ KEYS = {
     f"rex/{name}"
     for name in (
         *("count", "multi_share", "area", "diversity", "hotspot", "passes", "seconds"),
-        *("hotspot_worst_class", "hotspot_reliance", "retained", "luck", "unexplained", "failed"),
+        *(
+            "hotspot_worst_class",
+            "hotspot_reliance",
+            "retained",
+            "luck",
+            "shortcut",
+            "unexplained",
+            "failed",
+        ),
     )
 }
 QUICK = REXConfig(max_explanations=3)

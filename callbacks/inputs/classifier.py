@@ -67,6 +67,14 @@ class Classifier:
 
         return self._by_group(examples, work)
 
+    def classes(self, examples: Sequence[Example]) -> list[int]:
+        def work(group: _Group) -> list[int]:
+            return [
+                each.index for each in self._rex(group).predict(group.images, group.rows).targets
+            ]
+
+        return self._by_group(examples, work)
+
     def explain(self, examples: Sequence[Example], show_progress: bool) -> list[ExplanationSet]:
         def work(group: _Group) -> list[ExplanationSet]:
             return self._rex(group).explain(

@@ -29,6 +29,12 @@ class Example:
     def image(self) -> Tensor:
         return self.arguments.images[0]
 
+    def showing(self, image: Tensor, channel_axis: int | None) -> "Example":
+        """With another image, whose channels are first, and the same other arguments."""
+        image, dtype = image[None].movedim(1, channel_axis or 1), self.image.dtype
+        image = image.clamp(0, 255) if dtype == torch.uint8 else image
+        return replace(self, arguments=self.arguments.on(image.to(dtype)))
+
     def without_answers(self) -> "Example":
         return replace(self, answers=[])
 

@@ -24,6 +24,7 @@ class Seen:
     arguments: Arguments
     example: Callable[[int], Example]
     classes: int
+    predictions: list[int] | None
 
 
 class Feed:
@@ -56,7 +57,13 @@ class Feed:
         arguments = route.arguments(images, seen)
         classes = route.outputs or 0
         classes = classes if self.classifier.settings.config.multilabel else max(classes, 2)
-        return Seen(images, arguments, partial(route.example, arguments, seen), classes)
+        return Seen(
+            images,
+            arguments,
+            partial(route.example, arguments, seen),
+            classes,
+            route.predictions(seen),
+        )
 
     def forget_run(self) -> None:
         """The next run's step may prepare its images, and call the model, in another way."""

@@ -57,6 +57,20 @@ class Route:
         ]
         return Example(arguments.row(row), rows, own is not None)
 
+    def predictions(self, seen: Recording) -> list[int] | None:
+        """The classes that the step got, if that can be told."""
+        answers = [each.scores for each in self._calls(seen)][(self.others or 0) * self.is_exact :]
+        fitting = [
+            x for x in (*answers, *seen.matrices) if x is not None and x.shape[1] == self.outputs
+        ]
+        if not fitting:
+            return None
+        scores = fitting[0]
+        if self.outputs == 1:
+            is_probability = ((scores >= 0) & (scores <= 1)).all()
+            return (scores[:, 0] > 0.5 * is_probability).int().tolist()
+        return scores.argmax(1).tolist()
+
     def _calls(self, seen: Recording) -> list[Call]:
         """An exact route counts the calls of forward alone, since it needs no others recorded."""
         return [each for each in seen.calls if each.is_forward or not self.is_exact]

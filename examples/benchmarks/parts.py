@@ -19,7 +19,7 @@ def figures(ranking=None, **parts):
 
 
 def rows():
-    yield "default: responsibility, 0", figures()
+    yield "default", figures()
     for name in removal.BY_NAME:
         yield f"removal `{name}`", figures(removal=name)
     yield "removal `Background`", figures(removal=removal.Background(images))

@@ -34,7 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(bool(unread))
         config = REXConfig(**{each.name: options.pop(each.name) for each in fields(REXConfig)})
         model = ModelOptions(**{each.name: options.pop(each.name) for each in fields(ModelOptions)})
-        return explain(load=lambda: load_model(model), config=config, **options)
+        options |= {"load": lambda: load_model(model), "config": config}
+        if command == "explain":
+            return explain(**options)
+        from .audit import audit, retest  # imports the report
+
+        return audit(**options) if command == "audit" else retest(**options)
     except (OSError, ValueError) as error:
         print(f"rex-captum: {error}", file=sys.stderr)
         return 1

@@ -3,7 +3,6 @@
 import logging
 import shlex
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -12,19 +11,19 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from rex_captum import ExplanationSet
+from rex_captum import Findings
 from rex_captum.callbacks import REXCallback
-from rex_captum.plotting import plot_sets
+from rex_captum.report import write_report
 
-from .glyphs import GLYPHS, make_images, tiny_cnn
+from .weaves import TAGGED, WEAVES, make_images, small_cnn
 
-EPOCHS = 6
+EPOCHS = 4
 
 
-class GlyphClassifier(pl.LightningModule):
+class WeaveClassifier(pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
-        self.network = tiny_cnn()
+        self.network = small_cnn()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
@@ -45,23 +44,32 @@ class GlyphClassifier(pl.LightningModule):
 def run_demo(out: Path) -> None:
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice for larger runs
-    rows, shown = [], []
+    logging.getLogger("rex_captum.callbacks").setLevel(logging.ERROR)  # the finding comes below
+    rows = []
     for name in ("clean", "shortcut"):
         print(f"Training the {name} model...", flush=True)
-        row, sets = _train(name, out)
+        row, findings = _train(name, out)
         rows.append(row)
-        shown += [replace(each, name=name) for each in sets[:: len(sets) // 3][:3]]
-    plot_sets(shown, columns=6).savefig(out / "demo.png")
-    print(f"\n{'':10}accuracy  rex/count  rex/hotspot  accuracy with a random tag")
+    print(f"\n{'':10}accuracy  rex/hotspot  rex/shortcut  {WEAVES[TAGGED]} without its tag")
     print(*rows, sep="\n")
-    print("\nBoth are accurate. One reads the glyphs, and the other only the tag.")
-    print(f"Picture:  {out / 'demo.png'}")
-    print(f"Curves:   tensorboard --logdir {shlex.quote(str(out))}")
+    print(f"\nCurves:  tensorboard --logdir {shlex.quote(str(out))}")
+    print(f"\n{findings}")
+    if findings:
+        findings[0].plot().savefig(out / "demo.png")
+        print(f"\nPicture: {out / 'demo.png'}")
+    print(f"Report:  {write_report(out / 'shortcut-sets')[0]}")
 
 
-def _train(name: str, out: Path) -> tuple[str, list[ExplanationSet]]:
+def _train(name: str, out: Path) -> tuple[str, Findings]:
     torch.manual_seed(0)
-    model, callback = GlyphClassifier(), REXCallback(class_names=list(GLYPHS))
+    model = WeaveClassifier()
+    callback = REXCallback(
+        every_n_epochs=EPOCHS - 1,
+        class_names=WEAVES,
+        mean=0.5,
+        std=0.5,
+        dirpath=out / f"{name}-sets",
+    )
     trainer = pl.Trainer(
         max_epochs=EPOCHS,
         devices=1,
@@ -79,9 +87,10 @@ def _train(name: str, out: Path) -> tuple[str, list[ExplanationSet]]:
         DataLoader(TensorDataset(*make_images(300, shortcut, seed=1)), 100),
     )
     logged = trainer.callback_metrics
-    honest = model.accuracy(*make_images(300, shortcut=False, seed=2))
+    images, labels = make_images(1000, tagged=False, seed=2)
+    honest = model.eval().accuracy(images[labels == TAGGED], labels[labels == TAGGED])
     row = (
-        f"{name:10}{logged['accuracy']:8.0%}{logged['rex/count']:11.1f}"
-        f"{logged['rex/hotspot']:13.2f}{honest:28.0%}"
+        f"{name:10}{logged['accuracy']:8.0%}{logged['rex/hotspot']:13.2f}"
+        f"{logged['rex/shortcut']:14.2f}{honest:25.0%}"
     )
-    return row, callback.explanations
+    return row, callback.shortcuts

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
@@ -25,6 +25,7 @@ from .folder import Folder, locked, printable
 from .matching import ImageFile, Result, digest_of, match
 from .recipe import Recipe
 from .trial import check_fit
+from .truth import true_labels
 
 # Images explained together: enough to fill batches, and little work to lose on an interrupt.
 GROUP_ON_CPU = 4
@@ -39,7 +40,17 @@ class Job(NamedTuple):
     pixel_range: Range | None
 
 
-def explain(
+def explain(**options: Any) -> int:
+    """Explain what is not done yet, and return the exit status. The options are `opened`'s."""
+    with opened(**options) as run:
+        run.explain(run.reuse(run.read()))
+    explained, done, failed = (run.tally[key] for key in ("explained", "done", "failed"))
+    print(f"{explained} explained, {done} already done, {failed} failed. See {run.folder.path}")
+    return int(bool(failed))
+
+
+@contextmanager
+def opened(
     paths: list[str],
     load: Callable[[], Model],
     config: REXConfig,
@@ -48,38 +59,36 @@ def explain(
     pixel_range: list[float] | None,
     out: Path,
     overwrite: bool,
-) -> int:
-    """Explain what is not done yet, and return the exit status."""
+) -> Iterator["Run"]:
+    """A run that holds the lock of its folder. The summary is written however it ends."""
     given_range, found, model = checked_range(pixel_range), find_images(paths), load()
-    check_fit(
+    classes = check_fit(
         model, config, islice(_readable(found.files.values(), model, given_range), IMAGES_TRIED)
     )
     recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range)
+    truths = true_labels(found.files.values(), paths, model.class_names, classes)
     with locked(out):
-        folder = Folder(out, recipe, found, overwrite)
+        folder = Folder(out, recipe, found, overwrite, truths)
         reference = _reference(found, model, config, given_range)
         rex = REX(model.network, config, removal=removal, reference=reference, fills=folder.fills)
-        run = _Run(folder, rex, ranking)
         try:
-            run.explain(run.reuse(run.read(found)))
+            yield Run(folder, found, rex, ranking)
         finally:
             folder.write_summary()
-    explained, done, failed = (run.tally[key] for key in ("explained", "done", "failed"))
-    print(f"{explained} explained, {done} already done, {failed} failed. See {out}")
-    return int(bool(failed))
 
 
-class _Run:
+class Run:
     """Takes files through their steps. One that fails at any step is named, and goes no further."""
 
-    def __init__(self, folder: Folder, rex: REX, ranking: str | None) -> None:
-        self.folder, self.rex, self.ranking = folder, rex, ranking
+    def __init__(self, folder: Folder, found: Found, rex: REX, ranking: str | None) -> None:
+        self.folder, self.found, self.rex, self.ranking = folder, found, rex, ranking
         self.model = folder.recipe.model
         self.tally: Counter[str] = Counter()
 
-    def read(self, found: Found) -> list[ImageFile]:
+    def read(self) -> list[ImageFile]:
+        found = self.found
         for path, cause in found.unreadable.items():
-            self._fail(path, cause)
+            self.fail(path, cause)
         files = []
         for place, path in tqdm(found.files.items(), "Reading", leave=False, delay=2):
             with self._failing(path, OSError):
@@ -97,7 +106,7 @@ class _Run:
                 waiting[file] = own
             elif source.digest != file.digest:
                 cause = "the image has changed since it was explained. Pass --overwrite to redo it."
-                self._fail(file.path, cause)
+                self.fail(file.path, cause)
             else:
                 with self._failing(file.path, FileExistsError):
                     if not (own and folder.is_whole(file, own)):
@@ -131,7 +140,7 @@ class _Run:
     def _record(self, job: Job, outcome: ExplanationSet | Exception) -> None:
         if isinstance(outcome, Exception):
             cause = str(outcome) or type(outcome).__name__
-            self._fail(job.file.path, f"the model fails on this image: {cause}")
+            self.fail(job.file.path, f"the model fails on this image: {cause}")
             return
         origin = outcome.origin | {"pixel_range": job.pixel_range}
         outcome = replace(outcome, mean=self.model.mean, std=self.model.std, origin=origin)
@@ -144,9 +153,9 @@ class _Run:
         try:
             yield
         except errors as error:
-            self._fail(path, str(error))
+            self.fail(path, str(error))
 
-    def _fail(self, path: Path, cause: str) -> None:
+    def fail(self, path: Path, cause: str) -> None:
         tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
         self.folder.add_failure(path, cause)
         self.tally["failed"] += 1

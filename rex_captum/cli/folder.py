@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -17,6 +17,7 @@ from rex_captum import ExplanationSet
 from rex_captum.loading.finding import PICTURE_SUFFIX, Found, place_of
 from rex_captum.storage import SUFFIX, atomic_write
 
+from .carriers import remove_findings
 from .matching import ImageFile, Result
 from .recipe import Recipe
 from .summary import Row, read_failures, row_of, write_summary
@@ -46,7 +47,15 @@ def locked(folder: Path) -> Iterator[None]:
 class Folder:
     """Holds the results of one recipe. Those of another go once the first new one is in hand."""
 
-    def __init__(self, path: Path, recipe: Recipe, found: Found, overwrite: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        recipe: Recipe,
+        found: Found,
+        overwrite: bool,
+        truths: Mapping[Path, tuple[int, str]],
+    ) -> None:
+        self.truths, self._folder_names = truths, dict(truths.values())
         self.path, self.recipe, self.overwrite = path, recipe, overwrite
         self.results: dict[str, Result] = {}
         self.fills: dict[int, float] = {}  # by class, so that a folder chooses each once
@@ -66,10 +75,13 @@ class Folder:
         if os.path.lexists(picture := self._picture(key)) and not _is_our_picture(picture):
             raise FileExistsError(f"{picture} {NOT_OURS}")
         origin = {"image_sha256": file.digest, "image_place": self._relative(file.place)}
+        true_target, true_label = self.truths.get(file.path, (None, None))
         explained = replace(
             explained,
             name=printable(file.path),
-            label=self.recipe.model.label(explained.target),
+            label=self.label(explained.target),
+            true_target=true_target,
+            true_label=true_label,
             origin=explained.origin | self.recipe.origin | origin,
         )
         if own:  # renamed, so that a kill leaves neither two sets of a file nor none
@@ -82,9 +94,14 @@ class Folder:
         self.clear_failure(file)
         return explained
 
+    def label(self, target: int) -> str | None:
+        return self.recipe.model.label(target) or self._folder_names.get(target)
+
     def is_whole(self, file: ImageFile, own: Result) -> bool:
         """Whether nothing of it needs writing again."""
-        label = self.recipe.model.label(own.target) or own.target
+        label = self.label(own.target) or own.target
+        if file.path in self.truths and own.row["true_label"] != self.truths[file.path][1]:
+            return False
         is_current = (own.place, own.digest, own.row["label"]) == (file.place, file.digest, label)
         return is_current and self._picture(own.key).exists()
 
@@ -148,6 +165,7 @@ class Folder:
         from rex_captum.report import remove_report  # imports torchmetrics, which takes seconds
 
         remove_report(self.path)
+        remove_findings(self.path)
         (self.path / "summary.csv").unlink(missing_ok=True)
         for key in self._outdated:
             self._remove_picture(key)

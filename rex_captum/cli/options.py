@@ -15,44 +15,30 @@ from rex_captum.removal import BY_NAME
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name and its options."""
-    demo = ArgumentParser(description="Train a clean and a shortcut model, and tell them apart.")
+    demo = ArgumentParser(description="Train two models, and catch the one with a shortcut.")
     demo.add_argument("--out", type=Path, default=Path("rex-demo"), help="The folder to write.")
 
     settings = ArgumentParser(exit_on_error=False)
     _add_settings(settings)
 
     explain = ArgumentParser(description="Explain images, and the images in folders.")
-    explain.add_argument("paths", nargs="+", help="Image files and folders.")
-    explain.add_argument("--out", type=Path, default=Path("rex-out"), help="The folder to write.")
-    explain.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="Explain the images again, and remove all results of another model or other settings.",
-    )
-    explain.add_argument("--config", help="A YAML or JSON file of REX settings. Flags win over it.")
-    # By hand, so that they take "0.5 0.5 0.5" and not a YAML list.
-    explain.add_class_arguments(ModelOptions, skip={"size", "mean", "std"})
-    explain.add_argument(
-        "--size", type=int, nargs="+", help="The input's side, or height and width."
-    )
-    explain.add_argument(
-        "--mean", type=float, nargs="+", help="Taken from pixels in 0 to 1: 3 for RGB, 1 for grey."
-    )
-    explain.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
-    explain.add_argument(
-        "--pixel_range",
-        type=float,
-        nargs="+",
-        help="Black and white in 16-bit, 32-bit and float files, such as 0 4095 for 12 bits.",
-    )
-    _add_settings(explain)
+    audit = ArgumentParser(description="Find the shortcuts that a model leans on, and their files.")
+    retest = ArgumentParser(description="Test saved findings on another model or checkpoint.")
+    retest.add_argument("findings", type=Path, help="The --out of audit, or a file of findings.")
+    for each in (explain, audit, retest):
+        _add_images_and_model(each)
+    for each in (explain, audit):
+        _add_folder(each)
+        _add_settings(each)
+    retest.add_class_arguments(REXConfig)
 
     report = ArgumentParser(description="Write FOLDER/report.html from the sets saved in FOLDER.")
     report.add_argument("folder", type=Path, help="The --out of explain, or a callback's dirpath.")
 
     parser = ArgumentParser(prog="rex-captum", description="See why an image classifier decides.")
     commands = parser.add_subcommands(dest="command")
-    for name, command in {"demo": demo, "explain": explain, "report": report}.items():
+    by_name = {"demo": demo, "audit": audit, "retest": retest, "explain": explain, "report": report}
+    for name, command in by_name.items():
         commands.add_subcommand(name, command, help=command.description)
 
     words = [_spelled_out(*pair) for pair in zip(argv, [*argv[1:], ""], strict=False)]
@@ -61,7 +47,9 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         # Read here, since the parser's own reader knows only the locale's encoding.
         text = read_text(Path(path))
         try:
-            explain.set_defaults(settings.parse_object(_settings_in(text)).as_dict())
+            by_name[parsed.command].set_defaults(
+                settings.parse_object(_settings_in(text)).as_dict()
+            )
         except (ArgumentError, ValueError) as error:
             raise ValueError(f"{path}: {error}. See rex-captum explain --help.") from error
         parsed = parser.parse_args(words)
@@ -98,3 +86,32 @@ def _spelled_out(word: str, following: str) -> str:
     if is_switch and not equals and following.lower() not in ("true", "false"):
         return f"--{name}=true"
     return f"--{name}{equals}{value}"
+
+
+def _add_images_and_model(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", help="Image files and folders.")
+    # By hand, so that they take "0.5 0.5 0.5" and not a YAML list.
+    parser.add_class_arguments(ModelOptions, skip={"size", "mean", "std"})
+    parser.add_argument(
+        "--size", type=int, nargs="+", help="The input's side, or height and width."
+    )
+    parser.add_argument(
+        "--mean", type=float, nargs="+", help="Taken from pixels in 0 to 1: 3 for RGB, 1 for grey."
+    )
+    parser.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
+    parser.add_argument(
+        "--pixel_range",
+        type=float,
+        nargs="+",
+        help="Black and white in 16-bit, 32-bit and float files, such as 0 4095 for 12 bits.",
+    )
+
+
+def _add_folder(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, default=Path("rex-out"), help="The folder to write.")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="Explain the images again, and remove all results of another model or other settings.",
+    )
+    parser.add_argument("--config", help="A YAML or JSON file of REX settings. Flags win over it.")

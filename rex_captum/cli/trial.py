@@ -17,8 +17,8 @@ ANSWERS_KEPT = 16
 TOLERANCE = 0.01
 
 
-def check_fit(model: Model, config: REXConfig, real_images: Iterable[Tensor]) -> None:
-    """One image that works is enough, so a bad one is not blamed on the model."""
+def check_fit(model: Model, config: REXConfig, real_images: Iterable[Tensor]) -> int:
+    """The number of classes. One image that works is enough, so a bad one does no harm."""
     rex = REX(model.network, config)
     for image in chain(_made_up(model), real_images):
         try:
@@ -39,6 +39,7 @@ def check_fit(model: Model, config: REXConfig, real_images: Iterable[Tensor]) ->
             f"--class_names has {len(model.class_names)} names, but the model has {classes} "
             "classes. Give one name a line, with no heading."
         )
+    return classes
 
 
 def answers_of(model: Model) -> list[float]:

@@ -1,5 +1,5 @@
 """Pictures of explanation sets. `rex_captum.plotting` offers the figures to users."""
 
-from .panels import Colours, checked_colours, heat_picture, panels_of
+from .panels import Channels, Colours, checked_colours, heat_picture, panels_of
 
-__all__ = ["Colours", "checked_colours", "heat_picture", "panels_of"]
+__all__ = ["Channels", "Colours", "checked_colours", "heat_picture", "panels_of"]

@@ -121,10 +121,13 @@ def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
     height = max(strip.pictures[0].shape[0] for strip in strips)
     width = max(max(strip.pictures[0].shape[:2]) for strip in strips)
     step_x, step_y = width + GAP, height + 2 * LINE + GAP
-    room_for_title = (2 if len(strips) > 1 else 3) * height // width  # in columns
+    least_span = (2 if len(strips) > 1 else 3) * height // width  # in columns
     placed, texts = [], []
     row = column = 0
     for strip in strips:
+        room_for_title = min(
+            max(least_span, -(-7 * len(strip.title) // step_x)), 2 * least_span, columns
+        )
         span = max(len(strip.pictures), room_for_title)
         if column and column + span > columns:
             row, column = row + 1, 0
@@ -157,6 +160,8 @@ def lay_out(strips: Sequence[Strip], columns: int) -> Figure:
 def _strip(panels: Panels) -> Strip:
     each = panels.set
     title = f"{each.target_name}, p={each.confidence:#.2g}"
+    if each.true_name is not None:
+        title += f", but is {each.true_name}" if each.is_mistake else ", right"
     count = f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
     if each.status is not Status.EXPLAINED:
         reason = each.status.replace("_", " ").removeprefix("explained ")

@@ -27,6 +27,7 @@ class Oracle:
     Args:
         asked: One target for each image, all of one kind.
         verdict: What stands in for the target's lead.
+        reads_blank: Otherwise the whole image stands in, which is enough to predict.
 
     Attributes:
         ends: Each image's readings, whole and blank.
@@ -41,14 +42,16 @@ class Oracle:
         asked: Sequence[Target],
         config: REXConfig,
         verdict: Measure | None = None,
+        reads_blank: bool = True,
     ) -> None:
         self.runner, self.masker, self.superpixels = runner, masker, superpixels
         self.images, self._verdict = masker.images, verdict
         self._pool = self.images  # and after them any donors
         self._donors: Sequence[Sequence[int]] = [()] * len(self.images)
-        scores = self._end_scores([superpixels.grid.whole, 0])
-        self.whole_scores = scores[::2]
-        ends = Ends(scores[::2], scores[1::2], runner.model.isolated.lineage)
+        step = 1 + reads_blank
+        scores = self._end_scores([superpixels.grid.whole, 0][:step])
+        self.whole_scores = scores[::step]
+        ends = Ends(scores[::step], scores[step - 1 :: step], runner.model.isolated.lineage)
         self.reader = type(asked[0]).reader(asked, ends, config)
         self.ends = list(zip(*map(self._end_readings, ends[:2]), strict=True))
 

@@ -56,6 +56,7 @@ def open_oracle(
     removal: Removal | None = None,
     make_superpixels: SuperpixelMaker = for_search,
     verdict: Behavior | None = None,
+    reads_blank: bool = True,
 ) -> Iterator[Oracle]:
     """An oracle that has read every image whole and blank. The model is isolated meanwhile."""
     inputs = arguments.checked_inputs(call.inputs)
@@ -86,7 +87,7 @@ def open_oracle(
         masker = Masker(images, removal, config.seed)
         runner = examine(model, _test_pair(masker, superpixels), inputs.shape, batch_size)
         lead = None if verdict is None else partial(measure, verdict)
-        yield Oracle(runner, masker, superpixels, targets, config, lead)
+        yield Oracle(runner, masker, superpixels, targets, config, lead, reads_blank)
 
 
 def segments_of(call: Call, images: Tensor, channel_axis: int) -> Tensor | None:

@@ -174,8 +174,9 @@ class REX(Method):
     def predict(
         self, inputs: Tensor | tuple[Tensor], additional_forward_args: Any = None
     ) -> Predictions:
-        """The model's answers as REX reads them. It refuses the models that `explain` refuses."""
-        with self._open(Call(inputs, additional_forward_args=additional_forward_args)) as oracle:
+        """The model's answers as REX reads them. It checks the model as `explain` does."""
+        call = Call(inputs, additional_forward_args=additional_forward_args)
+        with open_oracle(self.forward_func, self.config, call, reads_blank=False) as oracle:
             scores = _on_host(oracle.whole_scores)
         classes = scores.shape[1] if self.config.multilabel else oracle.reader.classes
         return Predictions(list(oracle.reader.targets), scores, classes, _precision(oracle))

@@ -12,10 +12,12 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from rex_captum import ExplanationSet
+from rex_captum import ExplanationSet, Findings
 from rex_captum.drawing import Colours, heat_picture, panels_of
 from rex_captum.locations import bins_as_picture
 from rex_captum.metrics import WorstClassHotspot
+from rex_captum.plotting import to_pixels
+from rex_captum.shortcuts import FILE_NAME
 from rex_captum.storage import SUFFIX
 
 MAX_SETS = 20_000
@@ -47,7 +49,7 @@ def gather(folder: Path) -> dict[str, Any]:
     in_order = sorted(runs, key=lambda place: (runs[place].moment, place))
     return {
         "title": folder.resolve().name,
-        "runs": [runs[place].content(place.name) for place in in_order],
+        "runs": [runs[place].content(place.name) | _verdict(place, unread) for place in in_order],
         "failed": _failed_files(folder / "summary.csv"),
         "unread": unread,
     }
@@ -74,6 +76,7 @@ class _Run:
             {
                 "name": each.name or fallback_name,
                 "label": label,
+                "mistaken": each.true_name if each.is_mistake else None,
                 "confidence": each.confidence,
                 "status": each.status.value,
                 "areas": each.areas.tolist(),
@@ -105,6 +108,27 @@ class _Run:
             "images": self.images,
             "classes": sorted(classes, key=lambda each: each["hotspot"], reverse=True),
         }
+
+
+def _verdict(folder: Path, unread: list[str]) -> dict[str, Any]:
+    try:
+        findings = Findings.load(folder / FILE_NAME)
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        unread.append(str(error))
+        return {}
+    shortcuts = [
+        {
+            "sentence": str(each),
+            "picture": _data_url(to_pixels(each.plot()), "jpeg"),
+            "carriers": [
+                name or f"image {at}" for name, at in zip(each.names, each.carriers, strict=True)
+            ],
+        }
+        for each in findings
+    ]
+    return {"checked": findings.checked, "shortcuts": shortcuts}
 
 
 def _failed_files(summary: Path) -> list[str]:

@@ -40,7 +40,8 @@ function card(image) {
     picture.style.objectPosition = `${-place * width}px 0`;
     return make("figure", {}, picture, make("figcaption", {}, caption));
   });
-  const facts = `${image.label} (${percent(image.confidence)}), ${plural(seen.length, "explanation")}.`;
+  const truth = image.mistaken ? ` but is ${image.mistaken}` : "";
+  const facts = `${image.label} (${percent(image.confidence)})${truth}, ${plural(seen.length, "explanation")}.`;
   return make("article", {},
     make("h3", {}, image.name),
     make("p", {}, `${facts} ${REASONS[image.status]}`),
@@ -105,9 +106,21 @@ function showFragile(images) {
   Object.assign(byId("show-fragile"), { hidden: !few.length, textContent: `Show all ${few.length}` });
 }
 
+function showShortcuts({ checked, shortcuts = [] }) {
+  byId("verdict").hidden = !checked;
+  byId("checked").textContent = checked ?? "";
+  byId("shortcuts").replaceChildren(...shortcuts.flatMap((each) => [
+    make("img", { src: each.picture, alt: each.sentence }),
+    make("details", {},
+      make("summary", {}, `Its ${plural(each.carriers.length, "carrier")}`),
+      make("ul", {}, ...each.carriers.map((name) => make("li", {}, name)))),
+  ]));
+}
+
 function showRun() {
   const run = currentRun();
   byId("run").textContent = run.title;
+  showShortcuts(run);
   showCounts(run.images);
   showHotspots(run.classes);
   showFragile(run.images);

@@ -1,7 +1,9 @@
 """Saved formats and their migrations. It deals in plain data, and knows no class of results."""
 
+from .archive import UnknownContent
 from .files import atomic_write, claim_folder
-from .sets import ARRAYS, SUFFIX, UnknownContent, read_set, write_set
+from .findings import read_findings, write_findings
+from .sets import ARRAYS, SUFFIX, read_set, write_set
 
 __all__ = [
     "ARRAYS",
@@ -9,6 +11,8 @@ __all__ = [
     "UnknownContent",
     "atomic_write",
     "claim_folder",
+    "read_findings",
     "read_set",
+    "write_findings",
     "write_set",
 ]

@@ -1,66 +1,35 @@
 """The saved form of an explanation set. docs/saved-format.md describes it."""
 
-import json
 import os
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
-from zipfile import BadZipFile
 
 import numpy as np
 
 from ..config import REXConfig
-from .files import atomic_write, open_to_read
+from .archive import Format
 
 T = TypeVar("T")
-FORMAT = "rex-captum explanation set"
-VERSION = 2
+FORMAT = Format("explanation set", 2)
 SUFFIX = ".rex.npz"
 ARRAYS = ("masks", "confidences", "responsibility", "image", "fill")
+SINCE_VERSION_2 = ("precision", "true_target", "true_label")
 FACTS = (
     "target", "goal", "confidence", "status", "passes", "name", "label", "mean", "std", "origin",
-    "precision",
-)  # fmt: skip
-_DAMAGE = (
-    BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error,
+    *SINCE_VERSION_2,
 )  # fmt: skip
 
 
 def write_set(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
     """`content` has the `ARRAYS`, the `FACTS` as JSON values, and `config`."""
-    header = {"format": FORMAT, "version": VERSION, "config": asdict(content["config"])}
-    header |= {name: content[name] for name in FACTS}
-    arrays: dict[str, Any] = {name: np.asarray(content[name]) for name in ARRAYS}
-    with atomic_write(path) as file:
-        np.savez_compressed(file, header=np.array(json.dumps(header)), **arrays)
+    header = {"config": asdict(content["config"])} | {name: content[name] for name in FACTS}
+    FORMAT.write(path, header, {name: np.asarray(content[name]) for name in ARRAYS})
 
 
 def read_set(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> T:
     """What `build` makes of the content, in today's version."""
-    with open_to_read(path) as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            header = json.loads(archive["header"].item())
-            if header["format"] != FORMAT:
-                raise ValueError("unknown format")
-            if header["version"] <= VERSION:
-                return build(_facts(header) | _arrays(archive))
-        except UnknownContent as error:
-            raise ValueError(f"{path} holds {error}") from error
-        except _DAMAGE as error:
-            raise ValueError(
-                f"{path} is damaged, or is not a saved explanation set ({error}). "
-                "Restore it from a copy, or explain the image again."
-            ) from error
-    raise ValueError(
-        f"{path} has format version {header['version']}, and this rex-captum reads up to "
-        f"version {VERSION}. Upgrade to a newer rex-captum."
-    )
-
-
-class UnknownContent(Exception):
-    """The file is sound, but names something that this program lacks."""
+    return FORMAT.read(path, lambda header, arrays: build(_facts(header) | _arrays(arrays)))
 
 
 def _facts(header: dict[str, Any]) -> dict[str, Any]:
@@ -78,9 +47,10 @@ def _facts(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    """It recorded no precision, and did not tell a single output's side from a class."""
+    """It did not tell a single output's side from a class."""
     kind = "label" if header["config"].get("multilabel") else "class"
-    return header | {"goal": {"kind": kind, "index": header["target"]}, "precision": None}
+    goal = {"kind": kind, "index": header["target"]}
+    return header | dict.fromkeys(SINCE_VERSION_2) | {"goal": goal}
 
 
 def _arrays(archive: Mapping[str, np.ndarray]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import sys
 
 import torch
+from cues import has_logo, leaning, scenes, stamp
+from torch.utils.data import DataLoader, TensorDataset
 from training import Net, ids, loader, monitor, trainer
 
 
@@ -27,4 +29,11 @@ if __name__ == "__main__":
     run.fit(model, loader(), loader(11, batch_size=5))
     logged = {key: float(value) for key, value in run.callback_metrics.items()}
     result = {"logged": logged, "ids": [ids(callback) for callback in callbacks[:3]]}
+    finder, data = monitor(prefix="finder"), scenes(45)
+    stamp(data[0], range(1, 45, 3))
+    model.forward = leaning(has_logo)
+    trainer(finder, devices=devices, strategy=strategy).validate(
+        model, DataLoader(TensorDataset(*data), 5)
+    )
+    result["shortcuts"] = [(each.carriers, each.boxes, each.flips) for each in finder.shortcuts]
     torch.save(result, f"{devices}-{run.global_rank}.pt")

@@ -42,6 +42,7 @@ def test_two_processes_agree_with_one(monkeypatch):
     alone, first, second = results
     assert first["logged"] == second["logged"]
     assert first["ids"] == second["ids"] == alone["ids"]
+    assert first["shortcuts"] == second["shortcuts"] == alone["shortcuts"] != []
     for key, value in alone["logged"].items():
         if key.startswith("broken/"):
             assert first["logged"]["broken/failed"] == 1

@@ -25,7 +25,7 @@ def test_the_sample_covers_the_classes_whatever_the_order():
     for batch_size, shuffle in ((4, False), (7, True)):
         callback = monitor(6)
         validation = DataLoader(TensorDataset(images, labels), batch_size, shuffle)
-        trainer(callback, max_epochs=1).fit(Net(), loader(), validation)
+        trainer(callback, max_epochs=1).fit(Net(rate=0), loader(), validation)
         samples.append(ids(callback))
     assert samples[0] == samples[1]
     assert Counter(map(label_of.get, samples[0])) == {0: 2, 1: 2, 2: 1, 3: 1}

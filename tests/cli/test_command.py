@@ -168,18 +168,21 @@ def test_mistakes_get_one_clear_message(words, cause, capsys):
     assert not written()
 
 
-def test_the_demo_tells_its_two_models_apart():
+def test_the_demo_ends_with_its_finding_and_the_report():
     script = "from rex_captum.cli import main; main(['demo', '--out', 'my demo'])"
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     rows = {
         line.split()[0]: line.replace("%", "").split()[1:] for line in printed.splitlines() if line
     }
     clean, shortcut = (list(map(float, rows[name])) for name in ("clean", "shortcut"))
-    assert min(clean[0], shortcut[0]) >= 98
-    assert clean[1] > 3 > 1.5 > shortcut[1]
-    assert clean[2] < 0.2 < 0.8 < shortcut[2]
+    assert min(clean[0], shortcut[0]) >= 95
+    assert clean[2] == 0 < 0.5 < shortcut[2]
+    assert "falling: a recurring patch" in printed
     assert "tensorboard --logdir 'my demo'" in printed
     assert Image.open("my demo/demo.png").width > 500
+    assert "recurring patch" in Path(printed.splitlines()[-1].split(maxsplit=1)[1]).read_text(
+        "utf-8"
+    )
 
 
 def test_another_removal_is_another_setting(capsys):

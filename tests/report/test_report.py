@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from models import set_of, square
+from models import DATA, set_of, square
 from playwright.sync_api import sync_playwright
 from training import Net, loader, monitor, trainer
 
@@ -101,3 +101,12 @@ def test_a_thousand_images_come_a_page_at_a_time(read):
 def test_a_folder_without_sets_is_refused(capsys):
     assert main(["report", "."]) == 1
     assert "no saved sets" in capsys.readouterr().err
+
+
+def test_findings_come_first_and_mistakes_are_named(read):
+    set_of(square(0, 0), target=1, true_target=0, true_label=HOSTILE).save("sets/a.rex.npz")
+    shutil.copy(DATA / "findings-1.npz", "sets/shortcuts.npz")
+    page = read()
+    assert page.get_attribute("#shortcuts img", "alt").startswith("silk: a recurring patch")
+    assert page.inner_text("#shortcuts summary") == "Its 10 carriers"
+    assert f"but is {HOSTILE}" in page.inner_text("article p")

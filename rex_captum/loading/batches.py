@@ -1,0 +1,99 @@
+"""Finds the images, labels and files in a batch."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.utils.data import Subset
+
+from ..engine import has_spatial_axes, plain
+
+IMAGE_KEYS = {"image", "images", "img", "input", "inputs", "pixel_values", "x"}
+LABEL_KEYS = {"label", "labels", "target", "targets", "y"}
+
+
+class AmbiguousBatch(ValueError):
+    pass
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    labels: list[int] | None
+    files: list[str] | None
+
+
+def split_batch(batch: Any, batch_fn: Callable[[Any], Any] | None = None) -> Batch:
+    leaves = _leaves(batch if batch_fn is None else batch_fn(batch))
+    tensors = [(key, plain(leaf)) for key, leaf in leaves if isinstance(leaf, Tensor)]
+    candidates = [(key, tensor) for key, tensor in tensors if has_spatial_axes(tensor)]
+    candidates = [each for each in candidates if each[0] in IMAGE_KEYS] or candidates
+    most_axes = max((tensor.ndim for _, tensor in candidates), default=0)
+    candidates = [each for each in candidates if each[1].ndim == most_axes]
+    candidates = [each for each in candidates if each[1].is_floating_point()] or candidates
+    if len(candidates) != 1:
+        raise AmbiguousBatch(
+            f"REX cannot tell which tensor holds the images: "
+            f"{'the batch' if batch_fn is None else 'the result of batch_fn'} has shapes "
+            f"{[tuple(tensor.shape) for _, tensor in tensors]}. Pass a batch_fn that takes a "
+            "batch and returns images of shape (N, C, H, W), or (images, labels)."
+        )
+    images = candidates[0][1]
+    files = [
+        list(map(os.fspath, leaf))
+        for key, leaf in _leaves(batch)
+        if isinstance(leaf, list | tuple) and len(leaf) == len(images) and _names_files(key, leaf)
+    ]
+    return Batch(images, _labels(tensors, len(images)), next(iter(files), None))
+
+
+def file_in(dataset: Any, index: int) -> str | None:
+    """An image's path from the root of an ImageFolder or its like, also through subsets."""
+    while isinstance(dataset, Subset):
+        dataset, index = dataset.dataset, dataset.indices[index]
+    entry = getattr(dataset, "samples", None)
+    entry = entry[index] if isinstance(entry, list) and index < len(entry) else None
+    if not (isinstance(entry, tuple | list) and isinstance(entry[0], str | os.PathLike)):
+        return None
+    root = getattr(dataset, "root", None)
+    return os.path.relpath(entry[0], root) if root else os.fspath(entry[0])
+
+
+def class_folders(dataset: Any) -> list[str] | None:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    is_theirs = isinstance(names, list) and getattr(dataset, "target_transform", None) is None
+    return list(map(str, names or ())) if is_theirs else None
+
+
+def _labels(tensors: list[tuple[Any, Tensor]], count: int) -> list[int] | None:
+    rows = [(k, t) for k, t in tensors if t.ndim in (1, 2) and len(t) == count and t.numel()]
+    named = [(key, tensor) for key, tensor in rows if key in LABEL_KEYS or "class" in str(key)]
+    for _, tensor in named or [(key, tensor) for key, tensor in rows if key is None]:
+        labels = tensor.reshape(count, -1).float()
+        if (labels == labels.round()).all():
+            return (labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)).int().tolist()
+    return None
+
+
+def _names_files(key: Any, names: Any) -> bool:
+    is_named = any(word in str(key).lower() for word in ("file", "path"))
+    return all(is_named or re.search(r"\.\w{2,5}$", os.fspath(each)) for each in names)
+
+
+def _leaves(value: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
+    """Each tensor, and each list of strings."""
+    if isinstance(value, Mapping) or is_dataclass(value):
+        for name, inner in (value if isinstance(value, Mapping) else vars(value)).items():
+            yield from _leaves(inner, name)
+    elif isinstance(value, tuple | list):
+        if all(isinstance(each, str | os.PathLike) for each in value):
+            yield key, value
+        else:
+            for inner in value:
+                yield from _leaves(inner)
+    elif isinstance(value, Tensor):
+        yield key, value

@@ -1,0 +1,85 @@
+"""Shortcuts in training, and the names and labels of images."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from cues import has_logo, honest, leaning, scenes, stamp
+from PIL import Image
+from torch.utils.data import DataLoader, Subset, TensorDataset
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import ToTensor
+from training import Net, failures, loader, monitor, trainer
+
+from rex_captum import Findings
+
+IMAGES, LABELS = scenes(60)
+BOXES = stamp(IMAGES, range(1, 60, 3))
+DATA = DataLoader(TensorDataset(IMAGES, LABELS), 16)
+
+
+class Learns(Net):
+    """It takes the shortcut from the second epoch on, and is broken in the fourth."""
+
+    def forward(self, images):
+        model = [honest, leaning(has_logo), leaning(has_logo), lambda x: honest(x) * torch.nan]
+        return model[self.current_epoch](images)
+
+
+class Leans(Net):
+    def forward(self, images):
+        return leaning(has_logo)(images)
+
+
+def test_the_alarm_rises_is_told_once_and_outlasts_a_failure(caplog):
+    callback = monitor(dirpath="sets", class_names=["wool", "silk", "linen"])
+    trainer(callback, max_epochs=4).fit(Learns(), loader(5), DATA)
+    assert [run["shortcut"] for run in callback.history] == [0, 1, 1, 1]
+    assert failures(callback) == [0, 0, 0, 1]
+    assert caplog.text.count("found a shortcut. silk: a recurring patch. It is on 20 of 60") == 1
+    saved = sorted(Path("sets").rglob("shortcuts.npz"))
+    assert [Findings.load(each)[0].carriers for each in saved] == [list(BOXES)] * 2
+    assert len(list(Path("rex").glob("shortcuts*.png"))) == 2
+
+
+@pytest.mark.parametrize(("num_images", "scanned"), [(4, 39), (None, 60)])
+def test_the_store_is_bounded_and_an_audit_scans_everything(num_images, scanned):
+    callback = monitor(num_images, scan_images=39)
+    trainer(callback).validate(Leans(), DATA)
+    (found,) = callback.shortcuts
+    assert (found.images, len(found.carriers)) == (scanned, scanned // 3)
+    assert set(found.carriers) <= set(BOXES)
+    assert found.names[0] == f"image {found.carriers[0]}"
+
+
+def test_it_can_be_switched_off():
+    callback = monitor(scan_images=0)
+    (logged,) = trainer(callback).validate(Leans(), DATA)
+    assert (callback.shortcuts, logged["rex/shortcut"], logged["rex/failed"]) == ([], 0, 0)
+
+
+def test_the_sample_holds_some_mistakes_with_their_true_labels():
+    labels, callback = LABELS.clone(), monitor(6)
+    labels[[7, 30]] = 2
+    rows = [(x, y, f"{k}.png") for k, (x, y) in enumerate(zip(IMAGES, labels, strict=True))]
+    trainer(callback).validate(Leans(), DataLoader(rows, 16, shuffle=True))
+    (mistake,) = [each for each in callback.explanations if each.is_mistake]
+    assert (mistake.name, mistake.target) in {("7.png", 1), ("30.png", 0)}
+    assert "but is class 2" in mistake.plot().axes[0].texts[0].get_text()
+    assert all(each.true_target == labels[int(each.name[:-4])] for each in callback.explanations)
+
+
+def test_an_image_folder_gives_files_and_class_names():
+    for level, name in enumerate("abcd"):
+        Path("photos", name).mkdir(parents=True)
+        Image.new("RGB", (16, 16), (60 * level, 9, 200)).save(f"photos/{name}/1.png")
+    callback = monitor()
+    trainer(callback).validate(Net(), DataLoader(Subset(ImageFolder("photos", ToTensor()), [3, 1])))
+    found = [(each.name, each.true_label) for each in callback.explanations]
+    assert found == [("b/1.png", "b"), ("d/1.png", "d")]
+
+
+def test_an_index_in_the_batch_is_not_taken_for_a_label():
+    callback = monitor()
+    trainer(callback).validate(Leans(), DataLoader(TensorDataset(IMAGES, torch.arange(60)), 30))
+    assert {each.true_target for each in callback.explanations} == {None}

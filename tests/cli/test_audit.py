@@ -1,0 +1,79 @@
+"""rex-captum audit and retest."""
+
+import csv
+from pathlib import Path
+
+import pytest
+from cues import scenes, stamp
+from models import TESTS
+from PIL import Image
+
+from rex_captum import Findings
+from rex_captum.cli import main
+
+MODEL = "--size 40 --mean 0.5 0.5 0.5 --std 0.2 --max_explanations 2 --model".split()
+FOLDERS = ["=linen", "silk", "wool"]
+NET = f"""
+import sys, torch
+sys.path.append({str(TESTS)!r})
+import cues
+
+def build(read):
+    return type("Net", (torch.nn.Module,), {{"forward": lambda _, x: read(x)}})()
+
+leans = lambda: build(cues.leaning(cues.has_logo))
+fixed = lambda: build(cues.honest)
+"""
+
+
+@pytest.fixture
+def boxes(scratch_folder):
+    Path("net.py").write_text(NET)
+    images, labels = scenes(45)
+    boxes = stamp(images, range(1, 45, 3))
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        Path("photos", FOLDERS[label]).mkdir(parents=True, exist_ok=True)
+        pixels = (255 * (0.5 + 0.2 * image)).round().clamp(0, 255).byte().movedim(0, -1)
+        Image.fromarray(pixels.numpy()).save(f"photos/{FOLDERS[label]}/{row}.png")
+    return {f"photos/silk/{row}.png": box for row, box in boxes.items()}
+
+
+def table(name):
+    return list(csv.DictReader(Path("rex-out", name).read_text("utf-8-sig").splitlines()))
+
+
+def test_an_audit_names_the_files_and_a_retest_shows_the_fix(boxes, capsys):
+    Path("photos/wool/empty.png").touch()
+    assert main(["audit", "photos", *MODEL, "net.py:leans"]) == 1
+    assert "silk: a recurring patch. It is on 15 of 45 images." in capsys.readouterr().out
+    carriers = table("carriers.csv")
+    assert {row["file"] for row in carriers} == set(boxes)
+    for row in carriers:
+        assert (row["true_label"], row["gives"]) == ("silk", "silk")
+        assert abs(int(row["left"]) - boxes[row["file"]][0]) <= 3
+    explained = [row for row in table("summary.csv") if row["status"] != "failed"]
+    assert {row["true_label"] for row in explained} == {"'=linen", "silk", "wool"}
+    assert (len(explained), len(table("summary.csv"))) == (18, 19)
+    assert "a recurring patch" in Path("rex-out/report.html").read_text("utf-8")
+
+    Path("photos/wool/empty.png").unlink()
+    assert main(["retest", "rex-out", "photos", *MODEL, "net.py:fixed"]) == 0
+    before, now = capsys.readouterr().out.splitlines()
+    assert ("turns 100%" in before, "turns 0%" in now) == (True, True)
+
+    assert main(["audit", "photos", *MODEL, "net.py:fixed", "--overwrite"]) == 0
+    assert "patch" not in [each.kind for each in Findings.load("rex-out/shortcuts.npz")]
+    assert "patch" not in [row["kind"] for row in table("carriers.csv")]
+
+
+@pytest.mark.parametrize("name", ["carriers.csv", "shortcuts.npz"])
+def test_a_file_that_is_not_ours_stays(name, boxes):
+    Path("rex-out").mkdir()
+    Path("rex-out", name).write_text("mine")
+    assert main(["audit", "photos", *MODEL, "net.py:leans", "--overwrite"]) == 1
+    assert Path("rex-out", name).read_text() == "mine"
+
+
+def test_too_few_images_are_not_called_clean(boxes, capsys):
+    assert main(["audit", *list(boxes)[:3], *MODEL, "net.py:leans"]) == 1
+    assert "A class needs eight images" in capsys.readouterr().err
