@@ -149,7 +149,7 @@ class Run:
         )
         self._taken[loader] += len(ids)
         labels = batch.labels or [0] * len(ids)
-        is_true = batch.labels is not None and not self.classifier.settings.config.multilabel
+        is_true = batch.labels_are_sure and not self.classifier.settings.config.multilabel
         is_true &= all(0 <= label < seen.classes for label in labels)
         candidates = []
         for row, number in enumerate(numbers):

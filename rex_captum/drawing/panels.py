@@ -65,8 +65,8 @@ def colour_of(index: int) -> tuple[int, ...]:
 
 
 def heat_picture(values: np.ndarray) -> np.ndarray:
-    """0 to 1 as RGB, on a square-root scale: one cell can hold far more than its neighbours."""
-    return colormaps["viridis"](np.sqrt(values), bytes=True)[..., :3]
+    """0 to 1 as RGB."""
+    return colormaps["viridis"](values, bytes=True)[..., :3]
 
 
 class Panels:

@@ -22,6 +22,7 @@ class AmbiguousBatch(ValueError):
 class Batch(NamedTuple):
     images: Tensor
     labels: list[int] | None
+    labels_are_sure: bool  # and not other whole numbers, which still help to spread a sample
     files: list[str] | None
 
 
@@ -46,7 +47,7 @@ def split_batch(batch: Any, batch_fn: Callable[[Any], Any] | None = None) -> Bat
         for key, leaf in _leaves(batch)
         if isinstance(leaf, list | tuple) and len(leaf) == len(images) and _names_files(key, leaf)
     ]
-    return Batch(images, _labels(tensors, len(images)), next(iter(files), None))
+    return Batch(images, *_labels(tensors, len(images)), next(iter(files), None))
 
 
 def file_in(dataset: Any, index: int) -> str | None:
@@ -69,14 +70,18 @@ def class_folders(dataset: Any) -> list[str] | None:
     return list(map(str, names or ())) if is_theirs else None
 
 
-def _labels(tensors: list[tuple[Any, Tensor]], count: int) -> list[int] | None:
+def _labels(tensors: list[tuple[Any, Tensor]], count: int) -> tuple[list[int] | None, bool]:
     rows = [(k, t) for k, t in tensors if t.ndim in (1, 2) and len(t) == count and t.numel()]
-    named = [(key, tensor) for key, tensor in rows if key in LABEL_KEYS or "class" in str(key)]
-    for _, tensor in named or [(key, tensor) for key, tensor in rows if key is None]:
+    for key, tensor in sorted(rows, key=lambda row: not _is_label(row[0])):
         labels = tensor.reshape(count, -1).float()
         if (labels == labels.round()).all():
-            return (labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)).int().tolist()
-    return None
+            classes = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
+            return classes.int().tolist(), key is None or _is_label(key)
+    return None, False
+
+
+def _is_label(key: Any) -> bool:
+    return key in LABEL_KEYS or "class" in str(key)
 
 
 def _names_files(key: Any, names: Any) -> bool:

@@ -91,7 +91,9 @@ class _Run:
         for label, hotspot in self.hotspots.items():
             images, shares = hotspot.class_maps().get(0, (0, None))
             if shares is not None and images >= 3:
-                picture = _data_url(heat_picture(bins_as_picture(shares, self.dimensions)), "png")
+                picture = _data_url(
+                    heat_picture(bins_as_picture(shares.sqrt(), self.dimensions)), "png"
+                )
                 classes.append(
                     {
                         "label": label,

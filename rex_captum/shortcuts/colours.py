@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .cues import Colour
-from .patches import widest_space
+from .patches import in_wide_space
 from .store import Store
 
 # The class's images must lie this far along the cast, in standard deviations of the others.
@@ -37,7 +37,7 @@ def colours_of(store: Store, target: int, tones: Mapping[int, Tensor]) -> Iterat
         threshold = distance / 2
         if is_clear:
             both = torch.cat([distances, (usual @ direction - middle) / deviation])
-            threshold = widest_space([0, *both[(both > 0) & (both < distance)].tolist(), distance])
+            threshold = in_wide_space([0, *both[(both > 0) & (both < distance)].tolist(), distance])
         yield Colour(shift, direction, middle + threshold * deviation)
 
 

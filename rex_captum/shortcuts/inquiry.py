@@ -38,7 +38,7 @@ def inquire(store: Store, sets: Sequence[ExplanationSet], judged: Sequence[int])
     for target in judged:
         own = [each for each in sets if each.target == target and each.image.shape == store.shape]
         # A patch that never moves is a hotspot too, and is told once.
-        if not confirm(target, list(patches_of(store, target, own[:SETS_A_CLASS]))):
+        if not confirm(target, patches_of(store, target, own[:SETS_A_CLASS])):
             confirm(target, list(places_of(own)))
         confirm(target, list(colours_of(store, target, by_key)))
     found.sort(key=lambda each: each.effects.control - each.effects.flips)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-SCALES = (0.8, 0.9, 1.0, 1.12, 1.25)
+SCALES = tuple(1.06**step for step in range(-4, 5))  # thin lines need steps this fine
 LARGEST_SIDE = 256  # larger images are matched at a fraction of their size
 MARGIN = 4  # by which a match may hang over the edge
 # A window with far less detail than the template is not it, whatever its shape.

@@ -23,6 +23,7 @@ SUSPECTS_LOOKED_AT = 2
 # The fifth best match in the class must beat nearly all in other classes by this.
 LEAST_GAP = 0.22
 FEWEST_CARRIERS = 5
+WIDE = 0.6
 MOST_ALIGNED = 24
 # The patch is what aligned carriers agree on, up to this share of the side from the suspect.
 REACH = 0.35
@@ -49,10 +50,12 @@ class _Look(NamedTuple):
         return reached - chance
 
     def threshold(self) -> float:
-        """In the widest space between scores, from chance up."""
+        """In a wide space between scores, from chance up."""
         chance, reached = self.levels()
+        # Other classes may have carriers too, so their best counts only up to a point.
+        chance = min(max(each.score for each in self.others.values()), (chance + reached) / 2)
         scores = [each.score for each in (*self.own.values(), *self.others.values())]
-        return widest_space(
+        return in_wide_space(
             [chance, *(each for each in scores if chance < each < reached), reached]
         )
 
@@ -61,13 +64,15 @@ class _Look(NamedTuple):
         return {key: each for key, each in self.own.items() if each.score >= least}
 
 
-def widest_space(values: Sequence[float]) -> float:
+def in_wide_space(values: Sequence[float]) -> float:
+    """In the lowest of the widest, since carriers may fall into groups of their own."""
     ordered = np.sort(values)
-    place = np.diff(ordered).argmax()
+    spaces = np.diff(ordered)
+    place = (spaces >= WIDE * spaces.max()).argmax()
     return float(ordered[place : place + 2].mean())
 
 
-def patches_of(store: Store, target: int, sets: Sequence[ExplanationSet]) -> Iterator[Patch]:
+def patches_of(store: Store, target: int, sets: Sequence[ExplanationSet]) -> list[Patch]:
     """Those that recur in the class. The model has not been asked about them yet."""
     keys = store.members[target][:IMAGES_WITH_WINDOWS]
     suspects = [window for each in sets for window in around_explanations(each)]
@@ -76,16 +81,20 @@ def patches_of(store: Store, target: int, sets: Sequence[ExplanationSet]) -> Ite
     ]
     # Each matches its own image, so the fourth best match is the third elsewhere.
     gaps = [look.gap(4) for look in _look(store, target, suspects, FIRST_LOOK, (1.0,))]
-    found: list[dict[int, Match]] = []
+    found: list[tuple[Patch, dict[int, Match]]] = []
     for place in np.argsort(gaps)[::-1][:SUSPECTS_LOOKED_AT]:
         if gaps[place] < LEAST_GAP / 2:
-            return
-        (look,) = _look(store, target, [suspects[place]], CLOSER_LOOK)
-        if look.gap() < LEAST_GAP / 2 or any(_is_same(look.carriers(), each) for each in found):
-            continue
-        if grown := _grown(store, target, look):
-            found.append(grown[1])
-            yield grown[0]
+            break
+        (look,) = _look(store, target, [suspects[place]], CLOSER_LOOK, SCALES[::2])
+        is_known = any(_is_same(look.carriers(), carriers) for _, carriers in found)
+        if look.gap() >= LEAST_GAP / 2 and not is_known and (grown := _grown(store, target, look)):
+            found.append(grown)
+    found.sort(key=lambda each: -len(each[1]))
+    return [
+        patch
+        for at, (patch, carriers) in enumerate(found)
+        if not any(_is_same(carriers, more) for _, more in found[:at])
+    ]
 
 
 def _look(
@@ -122,8 +131,8 @@ def _grown(store: Store, target: int, look: _Look) -> tuple[Patch, dict[int, Mat
             return None
         template = resized(template, *(x / shrinkage(store.shape) for x in template.shape[1:]))
         (look,) = _look(store, target, [template], CLOSER_LOOK)
-    if look.gap() < LEAST_GAP:
-        return None
+        if look.gap() < LEAST_GAP:
+            return None
     carriers = look.carriers()
     corners = torch.tensor([each.box[:2] for each in carriers.values()])
     control = _elsewhere(store, carriers, pixels.shape[1:])
