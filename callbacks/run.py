@@ -1,22 +1,21 @@
 """One run of the callback: take images, explain them, and agree on the figures."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rex_captum import ExplanationSet, Findings
-from rex_captum.loading.batches import Batch, class_folders, file_in
+from rex_captum.loading.batches import Batch
 from rex_captum.methods import each_or_error
 from rex_captum.shortcuts import FILE_NAME
 
 from .alarm import MOST_CLASSES, find_in
+from .arrivals import Arrivals
 from .figures import Tally, changed_without_hotspot, passing_on_donors, shares, still_passing
 from .inputs.classifier import Answer
 from .inputs.errors import Mismatch
@@ -25,10 +24,10 @@ from .inputs.feed import Feed, Seen
 from .inputs.places import Places
 from .loggers import log_pictures, new_folder
 from .presentation import Presentation
-from .processes import Failed, describe, everywhere, positions
+from .processes import Failed, describe, everywhere
 from .progress import showing_progress
 from .reference import shared_reference
-from .sample import Candidate, Sample, fingerprints
+from .sample import Candidate, Sample
 from .scopes import Audit, Scope, Survey
 from .state import Memory
 
@@ -68,7 +67,7 @@ class Run:
         stored = [each for each in stored if is_fit and self.places.knows(each.place)]
         self.store = Sample(store_size, stored, MOST_CLASSES)
         self.shortcuts = Findings()
-        self._taken: Counter[int] = Counter()
+        self._arrivals = Arrivals(trainer, self.places, self.classifier.settings.config.multilabel)
         self._folder: str | None = None
         self.failure: str | None = None
         self.skipped: list[str] = []
@@ -92,11 +91,12 @@ class Run:
 
     def take(self, seen: Seen | None, batch: Batch | None, loader: int, batch_index: int) -> None:
         """Call this after every step. `seen` is None where the batch was not looked at."""
-        candidates = (
-            []
-            if seen is None or batch is None
-            else self._candidates(seen, batch, loader, batch_index)
-        )
+        candidates = []
+        if seen is not None and batch is not None:
+            arrived = self._arrivals.candidates(seen, batch, loader, batch_index)
+            candidates = list(map(self.sample.recognise, arrived))
+            names = self.looks.class_names or self._arrivals.class_names
+            self.looks = replace(self.looks, class_names=names)
         if self._audits and self._reference is None:  # it explains as it goes, so it cannot wait
             self._share_reference(self._first_batch(seen, candidates, loader))
         if seen is None or self.failure is not None:
@@ -132,44 +132,6 @@ class Run:
         self.classifier = replace(
             self.classifier, reference=list(self._reference.values()), fills=self.fills
         )
-
-    def _candidates(
-        self, seen: Seen, batch: Batch, loader: int, batch_index: int
-    ) -> list[Candidate]:
-        images = seen.arguments.images
-        ids = fingerprints(images)
-        contents = ids if _equal(images, seen.raw) else fingerprints(seen.raw)
-        places = self.places.of(loader, batch_index, len(images))
-        source, trainer = self.places.loaders[loader], self.trainer
-        dataset = getattr(source, "dataset", None)
-        if self.looks.class_names is None and len(class_folders(dataset) or ()) == seen.classes:
-            self.looks = replace(self.looks, class_names=class_folders(dataset))
-        numbers = positions(
-            source, self._taken[loader], len(ids), trainer.global_rank, trainer.world_size
-        )
-        self._taken[loader] += len(ids)
-        labels = batch.labels or [0] * len(ids)
-        is_true = batch.labels_are_sure and not self.classifier.settings.config.multilabel
-        is_true &= all(0 <= label < seen.classes for label in labels)
-        candidates = []
-        for row, number in enumerate(numbers):
-            place, truth = places[row], labels[row] if is_true else None
-            file = batch.files[row] if batch.files else place and file_in(dataset, place.row)
-            is_mistake = is_true and seen.predictions is not None and seen.predictions[row] != truth
-            group = labels[row], loader
-            new = Candidate(
-                ids[row],
-                False,
-                group,
-                contents[row],
-                place,
-                number,
-                file or None,
-                truth,
-                is_mistake,
-            )
-            candidates.append(self.sample.recognise(new))
-        return candidates
 
     def finish(self) -> dict[str, float]:
         """The figures that have a value, the same on every process. It also fills `sets`."""
@@ -268,7 +230,3 @@ class Run:
                 list(self.sets.values()), self.looks.class_names, self.shortcuts
             )
             log_pictures(self.trainer, self.looks.prefix, pictures, tally.counts.elements())
-
-
-def _equal(first: Tensor, second: Tensor) -> bool:
-    return first.dtype == second.dtype and torch.equal(first, second)

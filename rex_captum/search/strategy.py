@@ -17,7 +17,7 @@ from .grid import Region
 from .judge import Judge
 from .rounds import Search, together
 from .sweep import Sweep
-from .weak import mend_or_drop_weak
+from .weak import drop_overruled, mend_or_drop_weak
 
 MOST_LIGHTS = 1000
 LARGEST_SECOND = 0.3
@@ -48,6 +48,7 @@ class Floodlights:
                 yield from join_fragments(judge, finds)
             if judge.rule.sure and not thorough:
                 yield from mend_or_drop_weak(judge, finds)
+                yield from drop_overruled(judge, finds)
         # The sweep's finds are disjoint, so it cannot use an allowance for overlap.
         if config.floodlights == "independent" or config.max_overlap > 0:
             yield from together(

@@ -202,3 +202,14 @@ def test_an_image_that_barely_leads_is_still_explained():
     planted = Planted([square(8, 8)], classes=200)
     (found,) = REX(lambda x: planted(x) / 100 - 1).explain(planted.image(32, 32))
     assert torch.equal(found.masks, planted.patches(32, 32))
+
+
+def test_a_find_that_the_rest_of_the_image_overrules_is_dropped():
+    planted = Planted([square(8, 8), square(40, 40), square(8, 48)])
+
+    def model(x):  # the second patch gives the class only while the third is hidden
+        cue, weak, against = (x[(..., *box)].amin((1, 2, 3)) > 0.9 for box in planted.boxes)
+        return torch.stack([torch.full((len(x),), 4.0), 8.0 * (cue | (weak & ~against))], 1)
+
+    (found,) = REX(model).explain(planted.image(64, 64))
+    assert held(found.masks, planted.patches(64, 64)) == [[0]]
