@@ -55,7 +55,7 @@ def explain(
     if not searches:
         return Outcome([], landscape, status)
 
-    judge = Judge(ledger, terms.aim, config.max_passes or math.inf, donors)
+    judge = Judge(ledger, strategy.rule(terms), config.max_passes or math.inf, donors)
     finds: list[Find] = []
     with suppress(OutOfPasses):
         yield from strategy.search(judge, landscape, finds)

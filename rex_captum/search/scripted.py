@@ -16,6 +16,7 @@ from .drain import Find
 from .grid import Region, to_region
 from .judge import Judge, OutOfPasses
 from .rounds import Search
+from .rule import Rule, Terms
 
 
 class Verdicts(NamedTuple):
@@ -31,6 +32,9 @@ UserSearch: TypeAlias = Callable[[np.ndarray, list[np.ndarray]], Generator[Any, 
 @dataclass(frozen=True)
 class Scripted:
     script: UserSearch
+
+    def rule(self, terms: Terms) -> Rule:
+        return terms.rule
 
     def search(self, judge: Judge, landscape: np.ndarray, finds: list[Find]) -> Search[None]:
         found: list[np.ndarray] = []

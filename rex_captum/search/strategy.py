@@ -16,6 +16,7 @@ from .fragments import join_fragments
 from .grid import Region
 from .judge import Judge
 from .rounds import Search, together
+from .rule import Rule, Terms
 from .sweep import Sweep
 from .weak import drop_overruled, mend_or_drop_weak
 
@@ -25,6 +26,9 @@ LARGEST_SECOND = 0.3
 
 class Strategy(Protocol):
     """Goes from a landscape to regions that have passed."""
+
+    def rule(self, terms: Terms) -> Rule:
+        """What its questions are judged by."""
 
     def search(self, judge: Judge, landscape: np.ndarray, finds: list[Find]) -> Search[None]:
         """Add to `finds`, which outlives a spent budget."""
@@ -38,6 +42,9 @@ class Floodlights:
     """Floodlight and drain."""
 
     config: REXConfig
+
+    def rule(self, terms: Terms) -> Rule:
+        return terms.aim
 
     def search(self, judge: Judge, landscape: np.ndarray, finds: list[Find]) -> Search[None]:
         config = self.config

@@ -79,9 +79,9 @@ def test_a_find_that_other_classes_share_gives_way_to_the_real_one():
         lead = 8.0 * (lucky | Leaning.has_patch(images)) - 4
         return torch.stack([0 * lead, lead], 1)
 
-    images = Leaning.images(12, carriers=3)
-    assert REX(model).explain(images[:1], baselines=0)[0].masks[:, :4, :4].any()
-    (found,) = REX(model, reference=images).explain(images[:1])
+    images, config = Leaning.images(12, carriers=3), REXConfig(confidence_floor=0.6)
+    assert REX(model, config).explain(images[:1], baselines=0)[0].masks[:, :4, :4].any()
+    (found,) = REX(model, config, reference=images).explain(images[:1])
     assert torch.equal(found.masks, PATCH[None])
 
 

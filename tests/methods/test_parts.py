@@ -362,3 +362,14 @@ def test_a_ranking_function_gets_a_target_that_captum_takes():
         smooth_images()[:1], ranking=lambda x, y: saliency(x.requires_grad_(), y)
     )
     assert (found.target, len(found)) == (1, 1)
+
+
+def test_a_search_of_ones_own_is_not_held_to_the_reserve():
+    def left(landscape, found):
+        found.append(np.indices(landscape.shape)[1] < 4)
+        assert (yield found).passed[0]
+
+    def model(x):
+        return torch.nn.functional.pad(x.mean((1, 2, 3))[:, None] * 4.2 - 2, (0, 199))
+
+    assert len(REX(model, search=left).explain(torch.ones(1, 1, 32, 32))[0]) == 1
