@@ -135,7 +135,7 @@ class _Chooser:
             needed = LIVELIER * max(zero.reaction, LEAST_REACTION)
             others = [fill for fill in others if self._trial(fill).reaction > needed]
         costs = {}
-        for fill in [0.0, *others] if others else []:
+        for fill in [*others, 0.0] if others else []:
             trial, drowned = self._trial(fill), self._drowned(fill, carriers)
             if fill and trial.is_good and not drowned:
                 return fill

@@ -74,7 +74,8 @@ class Floodlights:
             drained = [region for region in regions if region != judge.live]
             regions = drained or _smallest_seen(judge)
         # It has not been drained, and with few classes a weak find is often luck.
-        if not (self.config.wants_smallest or self.config.minimal or judge.rule.sure):
+        fears_luck = judge.rule.sure or judge.donors.number
+        if not (self.config.wants_smallest or self.config.minimal or fears_luck):
             regions += _second_best(judge, regions)
         if self.config.floodlights == "shared" and self.config.max_overlap < 1:
             regions = without_fragments(judge.grid, regions)

@@ -30,8 +30,14 @@ def detail(images: Tensor) -> Tensor:
 
 
 def blurred(images: Tensor, side: int) -> Tensor:
-    padded = pad(images, [side // 2, (side - 1) // 2] * 2, mode="replicate")
-    return avg_pool2d(avg_pool2d(padded, (side, 1), 1), (1, side), 1)
+    """The mean over a square. Adding slices is several times faster than pooling on a CPU."""
+    total = pad(images, [side // 2, (side - 1) // 2] * 2, mode="replicate")
+    for axis in (-2, -1):
+        padded, length = total, images.shape[axis]
+        total = padded.narrow(axis, 0, length).clone()
+        for start in range(1, side):
+            total += padded.narrow(axis, start, length)
+    return total.div_(side * side)
 
 
 def resized(picture: Tensor, height: float, width: float) -> Tensor:
@@ -46,9 +52,10 @@ class Scanner:
 
     def __init__(self, images: Tensor) -> None:
         self._factor, self._size = shrinkage(images.shape), images.shape[-2:]
-        fine = pad(detail(images), [MARGIN] * 4)
+        fine = pad(detail(images).nan_to_num_(0, 0, 0), [MARGIN] * 4)
         self._extent = fine.shape[-2:]
         self._fast = [-(-length // 16) * 16 for length in self._extent]
+        self._last: tuple[tuple[int, int], Tensor] | None = None
         self._spectra = torch.fft.rfft2(fine, self._fast)
         self._sums = pad(fine.square().sum(1).cumsum(1).cumsum(2), [1, 0, 1, 0])
 
@@ -67,13 +74,19 @@ class Scanner:
         return [Match(*max(each)) for each in zip(*found, strict=True)]
 
     def _scores(self, template: Tensor) -> Tensor:
-        (height, width), sums = template.shape[1:], self._sums
         spectrum = torch.fft.rfft2(template, self._fast).conj()
         product = self._spectra[:, 0] * spectrum[0]
         for channel in range(1, len(spectrum)):
             product.addcmul_(self._spectra[:, channel], spectrum[channel])
-        rows = sums[:, height:] - sums[:, :-height]
-        energy = rows[..., width:] - rows[..., :-width]
-        overlap = torch.fft.irfft2(product, self._fast)[:, : energy.shape[1], : energy.shape[2]]
-        own = template.square().sum() + 1e-12
-        return (overlap / (energy.clamp(min=LEAST_ENERGY * own) * own).sqrt()).nan_to_num(0)
+        inverse = self._inverse_norms(*template.shape[1:])
+        overlap = torch.fft.irfft2(product, self._fast)[:, : inverse.shape[1], : inverse.shape[2]]
+        own = float(template.square().sum()) + 1e-12
+        return inverse.clamp(max=(LEAST_ENERGY * own) ** -0.5).mul_(overlap).mul_(own**-0.5)
+
+    def _inverse_norms(self, height: int, width: int) -> Tensor:
+        """Of every window of this size. The last size is kept, since suspects share one."""
+        if self._last is None or self._last[0] != (height, width):
+            rows = self._sums[:, height:] - self._sums[:, :-height]
+            energy = rows[..., width:] - rows[..., :-width]
+            self._last = (height, width), energy.clamp_(min=1e-12).rsqrt_()
+        return self._last[1]

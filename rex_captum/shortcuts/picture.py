@@ -28,7 +28,8 @@ def plot_shortcut(
     gain, offset = (
         (std, mean) if mean and std else (1 / (high - low or 1), -low / (high - low or 1))
     )
-    figure = Figure((1.55 * (2 * PICTURED), 4.3), 100, layout="constrained")
+    figure = Figure((1.55 * (2 * PICTURED), 4.3), 100)
+    figure.subplots_adjust(0.005, 0.015, 0.995, 0.82, wspace=0.05, hspace=0.2)
     FigureCanvasAgg(figure)
     figure.suptitle(textwrap.fill(sentence, 120), x=0.005, ha="left", size=12.5, parse_math=False)
     top, bottom = figure.subplots(2, 2 * PICTURED)
@@ -38,7 +39,7 @@ def plot_shortcut(
         pixels = pixels if pixels.shape[-1] == 3 else pixels.mean(-1)
         axes.imshow(pixels, "gray", vmin=0, vmax=1)
         axes.set_title(
-            textwrap.shorten(title, 24, placeholder="…"), size=10, parse_math=False, **style
+            textwrap.shorten(title, 24, placeholder="…"), y=1, size=10, parse_math=False, **style
         )
 
     for axes in (*top, *bottom):

@@ -13,7 +13,8 @@ T = TypeVar("T")
 Classify: TypeAlias = Callable[[Tensor, Sequence[int]], Sequence[int | None]]
 Gather: TypeAlias = Callable[[Callable[[], Any]], list[Any]]
 
-PIXELS_AT_ONCE = 32 * 224 * 224
+CPU_PIXELS = 32 * 128 * 128  # in a batch, so that its spectra stay near the cache
+ACCELERATOR_PIXELS = 64 * 224 * 224
 FEWEST_IN_CLASS = 8
 MOST_IMAGES = 512
 
@@ -67,7 +68,8 @@ class Store:
         def own() -> dict[int, T]:
             mine = [key for key in keys if key in self._images]
             results: dict[int, T] = {}
-            size = max(PIXELS_AT_ONCE // (self.shape[1] * self.shape[2]), 1)
+            pixels = CPU_PIXELS if self._device.type == "cpu" else ACCELERATOR_PIXELS
+            size = max(pixels // (self.shape[1] * self.shape[2]), 1)
             for start in range(0, len(mine), size):
                 some = mine[start : start + size]
                 batch = torch.stack([self._images[key] for key in some])

@@ -262,6 +262,6 @@ def test_a_fixed_sample_leaves_other_batches_unwatched():
             watched.append(0)
 
     watched = []
-    trainer(monitor(2)).fit(Notices(), loader(), loader(40, batch_size=2))
+    trainer(monitor(2, scan_images=0)).fit(Notices(), loader(), loader(40, batch_size=2))
     assert watched[1] == 20
     assert watched[2] <= 3
