@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,24 +17,20 @@ from rex_captum import ExplanationSet, Findings, REXConfig
 from rex_captum.config import checked_config
 from rex_captum.drawing import checked_colours
 from rex_captum.engine import random_state_kept
-from rex_captum.loading.batches import AmbiguousBatch, Batch, split_batch
+from rex_captum.loading.batches import AmbiguousBatch, split_batch
 from rex_captum.methods import check_preset
 from rex_captum.removal import checked_removal
 from rex_captum.shortcuts import MOST_IMAGES
 
 from .figures import completed
-from .handover import Handover
-from .inputs.classifier import Classifier, Settings
-from .inputs.errors import FORWARD_FN_FIX, SetupError
-from .inputs.examples import Example
-from .inputs.feed import Feed
-from .loggers import log_headlines, moment_of
-from .lookup import Lookup
-from .presentation import Presentation
+from .inputs.agreement import FORWARD_FN_FIX
+from .inputs.classifier import Classifier
+from .inputs.recorder import Recorder
+from .options import DEFAULT_SAMPLE, Options, SetupError
 from .processes import describe, refuse_sharding
+from .publishing import scalar_step, send
 from .run import Run
-from .sample import Candidate
-from .state import Memory
+from .state import Cache, Handover, Memory
 
 if TYPE_CHECKING or find_spec("lightning") is None:
     _Callback = pytorch_lightning.Callback
@@ -44,7 +41,6 @@ else:
         """Each namespace's Trainer and CLI accept only their own Callback."""
 
 
-DEFAULT_SAMPLE = 32
 MOST_NAMED = 20  # skipped images, in one message
 # Not a warning, which -W error would turn into the end of the run.
 _log = logging.getLogger(__name__)
@@ -55,7 +51,7 @@ class REXCallback(_Callback):
 
     Args:
         num_images: The size of the sample. None explains every image, batch by batch.
-        every_n_epochs: Explain on the first validation run, then on every n-th.
+        every_n_epochs: Explain on the first validation run, then on every n-th, and the last.
         config: The settings of REX.
         forward_fn: `(module, images)` or `(images)` to logits. It gets the batch's images, and
             those of the step's other arguments to the model that it asks for. By default
@@ -105,45 +101,50 @@ class REXCallback(_Callback):
                     f"{name} must be a whole number of at least {least}, not {value!r}."
                 )
         colours = (None, None) if mean is None and std is None else checked_colours(mean, std)
-        self.num_images, self.every_n_epochs = num_images, every_n_epochs
-        self.forward_fn, self.batch_fn, self.dataloader_idx = forward_fn, batch_fn, dataloader_idx
-        self.prefix, self.scan_images = prefix, scan_images
         if not (ranking is None or callable(ranking)):
             check_preset(ranking)
         if not (target_fn is None or callable(target_fn)):
             raise TypeError(f"target_fn must be a function of (output, batch), not {target_fn!r}.")
-        self.config = checked_config(config)
-        self._settings = Settings(self.config, checked_removal(removal), ranking, target_fn)
-        folder = None if dirpath is None else os.path.expanduser(dirpath)
-        names = None if class_names is None else list(class_names)
-        self._looks = Presentation(prefix, folder, colours[0], colours[1], names)
-        self._memory, self._handover = Memory(), Handover()
+        self.num_images, self.every_n_epochs, self.prefix = num_images, every_n_epochs, prefix
+        self.config, self.dataloader_idx = checked_config(config), dataloader_idx
+        self._options = Options(
+            num_images=num_images,
+            scan_images=scan_images,
+            config=self.config,
+            removal=checked_removal(removal),
+            ranking=ranking,
+            forward_fn=forward_fn,
+            batch_fn=batch_fn,
+            target_fn=target_fn,
+            prefix=prefix,
+            dirpath=None if dirpath is None else os.path.expanduser(dirpath),
+            mean=colours[0],
+            std=colours[1],
+            class_names=None if class_names is None else list(class_names),
+        )
+        self._memory, self._cache, self._handover = Memory(), Cache(), Handover()
         self._explanations: list[ExplanationSet] = []
-        self._trained = False  # from then on, a failure is reported and not raised
-        self._feed: Feed | None = None
-        self._run: Run | None = None
-        self._batch: Batch | None = None  # the one under way
         self._shortcuts = Findings()
-        self._stored: list[Candidate] = []
-        self._lookup = Lookup(batch_fn)
-        self._examples: dict[Candidate, Example] = {}
+        self._recorder: Recorder | None = None
+        self._run: Run | None = None
+        self._is_due, self._skipped_step = False, 0
 
     @property
     def explanations(self) -> list[ExplanationSet]:
-        """The sample's sets in the latest run. A failed run has none."""
-        self._collect()
+        """The sample's sets in the latest run."""
+        self._take_over()
         return self._explanations
 
     @property
     def shortcuts(self) -> Findings:
-        """What the latest run confirmed, strongest first. A failed run has none."""
-        self._collect()
+        """What the latest run confirmed, strongest first."""
+        self._take_over()
         return self._shortcuts
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """The stage, epoch, step and figures of every run so far."""
-        self._collect()
+        self._take_over()
         return self._memory.history
 
     @property
@@ -151,85 +152,59 @@ class REXCallback(_Callback):
         return self._generate_state_key(prefix=self.prefix)
 
     def state_dict(self) -> dict[str, Any]:
-        self._collect()
+        self._take_over()
         return self._memory.to_state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._collect()
+        self._take_over()
         self._memory = Memory.from_state(state_dict)
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._collect()
+        self._take_over()
         self._handover.begin(trainer)
         if stage == "predict":
             return
         refuse_sharding(trainer.strategy)
         inherited = getattr(pl_module.forward, "__qualname__", "") == "LightningModule.forward"
-        if inherited and self.forward_fn is None:
+        if inherited and self._options.forward_fn is None:
             raise SetupError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
-        precision = trainer.precision_plugin.forward_context
-        self._feed = Feed(Classifier(pl_module, self.forward_fn, precision, self._settings))
-        self._trained, self._examples, self._stored = False, {}, []
-        self._lookup = Lookup(self.batch_fn)
         if trainer.global_step == 0:  # a checkpoint that is resumed brings its own
             self._memory.started = None
+        self._cache, self._run = Cache(), None
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._feed, self._run, self._batch, self._examples = None, None, None, {}
+        self._recorder, self._run, self._cache = None, None, Cache()
         self._handover.put(trainer, self._memory.to_state(), self._explanations, self._shortcuts)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.enable_validation and trainer.is_global_zero:
             _log.warning("REXCallback explains validation images, and this run has none.")
 
-    def on_train_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
-    ) -> None:
-        unchecked = trainer.num_sanity_val_steps == 0 and self.batch_fn is None
-        if unchecked and not self._trained and trainer.enable_validation:
-            split_batch(batch)  # with no sanity check, fail now and not after an epoch
-        self._trained = True
-
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        assert self._feed is not None
-        self._run = None
+        options, precision = self._options, trainer.precision_plugin.forward_context
+        self._recorder = Recorder(Classifier(pl_module, precision, options, options.class_names))
+        self._run, self._is_due = None, True
         if trainer.sanity_checking:
             return
         if trainer.state.fn == "fit":
+            self._is_due = self._memory.runs % self.every_n_epochs == 0
             self._memory.runs += 1
-            if (self._memory.runs - 1) % self.every_n_epochs:
-                return
-        size = self.num_images or DEFAULT_SAMPLE
-        self._run = Run(
-            trainer,
-            self._feed,
-            self._looks,
-            self._memory,
-            size,
-            self._examples,
-            self.scan_images,
-            self._stored,
-            self._lookup,
-        )
-        with self._guarded(trainer, pl_module):
-            self._run.begin(audits=self.num_images is None)
+        # A run that is not due collects all the same, since training may stop after it.
+        explains_all = self._is_due and self.num_images is None
+        with random_state_kept(pl_module.device):
+            self._run = Run(trainer, self._recorder, self._memory, self._cache, explains_all)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        feed, run = self._feed, self._run
-        assert feed is not None
-        is_active = trainer.sanity_checking or (run is not None and run.failure is None)
-        if not is_active or self.dataloader_idx not in (None, dataloader_idx):
+        recorder, run, loader = self._recorder, self._run, dataloader_idx
+        if recorder is None or (run and run.failures) or self.dataloader_idx not in (None, loader):
             return
-        with self._guarded(trainer, pl_module):
-            self._batch = split_batch(batch, self.batch_fn)
-            images = self._batch.images
-            is_first = dataloader_idx not in feed.routes
-            if is_first or (run is not None and run.needs(dataloader_idx, batch_idx, len(images))):
-                feed.open(
-                    images, dataloader_idx, "test_step" if trainer.testing else "validation_step"
-                )
+        with self._collecting(trainer):
+            parts = split_batch(batch, self._options.batch_fn)
+            is_first = loader not in recorder.replays
+            if is_first or (run and run.needs(loader, batch_idx, len(parts.images))):
+                recorder.open(parts, loader, "test_step" if trainer.testing else "validation_step")
 
     def on_validation_batch_end(
         self,
@@ -240,93 +215,92 @@ class REXCallback(_Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        feed, run, seen = self._feed, self._run, None
-        if feed is not None and feed.is_open:
-            with self._guarded(trainer, pl_module):
-                seen = feed.take(dataloader_idx, batch)
-                channels = seen.arguments.images.shape[self.config.channel_axis or 1]
-                self._looks.check(channels, seen.classes)
-                if run is None:
-                    feed.rehearse(seen)
-        if run is not None and self.dataloader_idx in (None, dataloader_idx):
-            with self._guarded(trainer, pl_module):
-                run.take(seen, self._batch, dataloader_idx, batch_idx)
+        if self._recorder is None or self.dataloader_idx not in (None, dataloader_idx):
+            return
+        recorded = None
+        with self._collecting(trainer):
+            recorded = self._recorder.take(dataloader_idx, batch)
+            if recorded and self._run is None:
+                self._recorder.rehearse(recorded)
+        if self._run is not None:
+            with self._collecting(trainer):
+                self._run.take(recorded, dataloader_idx, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        assert self._feed is not None
-        if self._run is not None:
-            figures = self._finish(self._run, trainer, pl_module)
-            self.history.append(moment_of(trainer) | figures)
-            with self._guarded(trainer, pl_module):
-                log_headlines(trainer, self.prefix, figures)
+        self._recorder = None
+        if self._run is not None and self._is_due:
             # Every process has the same values. A mean is the one reduction that all backends have.
-            pl_module.log_dict({self._key(name): figures[name] for name in figures}, sync_dist=True)
-        elif not trainer.sanity_checking:  # monitors need every key, also in a skipped run
-            for name, value in completed(self._last_fitted(), {}).items():
-                trainer.callback_metrics.setdefault(self._key(name), torch.tensor(value))
-        self._run = None
-        self._feed.forget_run()
+            pl_module.log_dict(self._finish(self._run, trainer), sync_dist=True)
+        elif self._run is not None:  # monitors need every key, also in a skipped run
+            for name, value in completed(self._memory.last_fitted, {}).items():
+                trainer.callback_metrics.setdefault(f"{self.prefix}/{name}", torch.tensor(value))
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._run is not None and self._is_due:  # only now is the scalars' step known
+            self._send(self._run, trainer, scalar_step(trainer))
+        elif self._run is not None:
+            self._skipped_step = scalar_step(trainer)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        """The model that the user keeps is looked at, however the training came to stop."""
+        if (run := self._run) is not None:
+            with torch.no_grad():
+                figures = self._finish(run, trainer)
+            trainer.callback_metrics.update({x: torch.tensor(y) for x, y in figures.items()})
+            for logger in trainer.loggers:
+                logger.log_metrics(figures, self._skipped_step)
+            self._send(run, trainer, self._skipped_step)
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
+    on_test_end = on_validation_end
 
-    def _finish(self, run: Run, trainer: Any, pl_module: Any) -> dict[str, float]:
-        figures, self._explanations, self._shortcuts = {"failed": 1.0}, [], Findings()
-        with self._guarded(trainer, pl_module):
-            figures = run.finish()
-            self._explanations, self._shortcuts = list(run.sets.values()), run.shortcuts
-            self._announce(run.shortcuts, trainer)
-            self._memory.remember(run.sets)
-            self._memory.fills = run.fills
-            if trainer.state.fn == "fit":
-                self._memory.sample, self._stored = run.sample.candidates, run.store.candidates
-                # A shuffled loader that is cut short shows other images each time.
-                is_partial = (type(trainer.limit_val_batches), trainer.limit_val_batches) != (
-                    float,
-                    1,
-                )
-                self._examples = run.sample.examples if is_partial and self.num_images else {}
-        if trainer.is_global_zero and run.failure is not None:
-            _log.warning("REXCallback failed, and logs each figure's worst value. %s", run.failure)
-        elif trainer.is_global_zero and run.skipped:
-            named = "\n".join(run.skipped[:MOST_NAMED])
-            _log.warning("REXCallback could not explain %d images.\n%s", len(run.skipped), named)
-        if run.spool is not None:
-            run.spool.close()
-        return completed(figures, self._last_fitted() if trainer.state.fn == "fit" else {})
-
-    def _last_fitted(self) -> dict[str, Any]:
-        return next((each for each in reversed(self.history) if each["stage"] == "fit"), {})
-
-    def _announce(self, shortcuts: Findings, trainer: Any) -> None:
-        for each in shortcuts:
+    def _finish(self, run: Run, trainer: Any) -> dict[str, float]:
+        with random_state_kept(trainer.lightning_module.device):
+            run.finish()
+        self._explanations, self._shortcuts = list(run.explanations.sets.values()), run.findings
+        self._memory.history.append(run.when | run.figures)
+        messages = [
+            f"failed to {stage}, and logs the worst value of each figure that it lacks. {cause}"
+            for stage, cause in run.failures.items()
+        ]
+        if (skipped := run.explanations.skipped) and self._explanations:
+            named = "".join(f"\nSkipped {x}: {skipped[x]}" for x in islice(skipped, MOST_NAMED))
+            messages.append(f"could not explain {len(skipped)} images.{named}")
+        for each in run.findings:
             if (key := f"{each.kind} {each.target}") not in self._memory.announced:
                 self._memory.announced.append(key)
-                if trainer.is_global_zero:
-                    _log.warning("REXCallback found a shortcut. %s", each)
+                messages.append(f"found a shortcut. {each}")
+        for message in messages if trainer.is_global_zero else ():
+            _log.warning("REXCallback %s", message)
+        return {f"{self.prefix}/{name}": value for name, value in run.figures.items()}
 
-    def _key(self, name: str) -> str:
-        return f"{self.prefix}/{name}"
+    def _send(self, run: Run, trainer: Any, step: int) -> None:
+        self._run, counts = None, list(run.explanations.tally.counts.elements())
+        try:
+            with random_state_kept(trainer.lightning_module.device):
+                send(trainer, self.prefix, run.figures, run.pictures, counts, step)
+        except Exception as error:
+            _log.warning("REXCallback failed to log its pictures. %s", describe(error))
 
-    def _collect(self) -> None:
+    def _take_over(self) -> None:
         if (left := self._handover.take()) is not None:
             state, self._explanations, self._shortcuts = left
             self._memory = Memory.from_state(state)
 
     @contextmanager
-    def _guarded(self, trainer: Any, pl_module: Any) -> Iterator[None]:
-        """Keeps the random state, counts the time, and notes a failure unless it is fatal."""
+    def _collecting(self, trainer: Any) -> Iterator[None]:
+        """Keeps the random state and counts the time. In a fit only the sanity check may refuse."""
         run, start = self._run, time.perf_counter()
         try:
-            with random_state_kept(pl_module.device):
+            with random_state_kept(trainer.lightning_module.device):
                 yield
         except Exception as error:
-            if run is None or (
-                isinstance(error, SetupError | AmbiguousBatch) and not self._trained
-            ):
+            is_refusal = isinstance(error, SetupError | AmbiguousBatch)
+            if run is None or (is_refusal and trainer.state.fn != "fit"):
                 raise
-            run.failure = describe(error)
+            run.failures.setdefault("collect", describe(error))
         if run is not None:
             run.seconds += time.perf_counter() - start

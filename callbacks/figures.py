@@ -1,24 +1,24 @@
-"""The figures of one run."""
+"""The fourth stage: the figures of one run."""
 
-import random
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 from torchmetrics import Metric
 
 from rex_captum import ExplanationSet, Status, Verification, metrics
 from rex_captum.locations import hotspot_region
-from rex_captum.methods import DONORS, donor_masks, each_or_error, luck_in, sized_like
+from rex_captum.methods import MaskTrial, each_or_error, luck_of
 
-from .inputs.classifier import Classifier, Trial
-from .inputs.examples import Example
+from .inputs.classifier import Classifier, ModelInput
 from .state import Memory
 
 
-class Figure(NamedTuple):
+class Scalar(NamedTuple):
     worst: float  # logged where it has no value, so that such a run is never the best
     metric: type[Metric] | None = None  # if it is a sum over sets
     is_alarm: bool = False  # then it repeats its last value, so that a failure cannot silence it
@@ -26,21 +26,21 @@ class Figure(NamedTuple):
 
 
 FIGURES = {
-    "count": Figure(0.0, metrics.ExplanationCount),
-    "multi_share": Figure(0.0, metrics.MultiShare),
-    "unexplained": Figure(1.0, metrics.UnexplainedShare),
-    "area": Figure(1.0, metrics.ExplanationArea),
-    "outside": Figure(1.0, metrics.OutsideShare, is_optional=True),
-    "diversity": Figure(0.0, metrics.ExplanationDiversity),
-    "passes": Figure(0.0, metrics.ModelPasses),
-    "hotspot": Figure(1.0, metrics.Hotspot),
-    "hotspot_worst_class": Figure(1.0),
-    "hotspot_reliance": Figure(1.0),
-    "luck": Figure(1.0),
-    "shortcut": Figure(0.0, is_alarm=True),
-    "retained": Figure(0.0),
-    "seconds": Figure(0.0),
-    "failed": Figure(0.0),
+    "count": Scalar(0.0, metrics.ExplanationCount),
+    "multi_share": Scalar(0.0, metrics.MultiShare),
+    "unexplained": Scalar(1.0, metrics.UnexplainedShare),
+    "area": Scalar(1.0, metrics.ExplanationArea),
+    "outside": Scalar(1.0, metrics.OutsideShare, is_optional=True),
+    "diversity": Scalar(0.0, metrics.ExplanationDiversity),
+    "passes": Scalar(0.0, metrics.ModelPasses),
+    "hotspot": Scalar(1.0, metrics.Hotspot),
+    "hotspot_worst_class": Scalar(1.0),
+    "hotspot_reliance": Scalar(1.0),
+    "luck": Scalar(1.0),
+    "shortcut": Scalar(0.0, is_alarm=True, is_optional=True),
+    "retained": Scalar(0.0),
+    "seconds": Scalar(0.0),
+    "failed": Scalar(0.0),
 }
 
 
@@ -67,7 +67,7 @@ class Tally:
         self.counts: Counter[int] = Counter()
 
     @property
-    def locations(self) -> torch.Tensor:
+    def locations(self) -> Tensor:
         return self.metrics["hotspot"].locations
 
     def update(self, sets: Sequence[ExplanationSet]) -> None:
@@ -93,66 +93,46 @@ class Tally:
         return {name: float(each.compute()) for name, each in self.metrics.items() if each.has_data}
 
 
-def still_passing(
-    classifier: Classifier, own: Iterable[tuple[Example, ExplanationSet]], memory: Memory
-) -> list[bool]:
-    """For each of the previous run's masks, whether it still passes."""
-    trials = []
-    for key, (example, each) in {x.origin["image"]: (one, x) for one, x in own}.items():
-        for masks, goal in memory.recall(key, each):
+class Outcomes(NamedTuple):
+    """Of one process's sets.
+
+    Attributes:
+        retained: For each of the previous run's masks, whether it still passes.
+        hotspot_reliance: For each image, whether its prediction changes without the hotspot.
+        luck: As from `luck_of`.
+    """
+
+    retained: list[bool]
+    hotspot_reliance: list[bool]
+    luck: list[tuple[int, list[int]]]
+
+
+def measure(
+    classifier: Classifier,
+    own: Sequence[tuple[ModelInput, ExplanationSet]],
+    donors: Iterable[ExplanationSet],
+    memory: Memory,
+    locations: Tensor,
+) -> Outcomes:
+    sets, verify = [each for _, each in own], partial(classifier.verify, [x for x, _ in own])
+
+    def verified(trials: list[MaskTrial]) -> list[Verification]:
+        return [x for x in each_or_error(verify, trials) if not isinstance(x, Exception)]
+
+    earlier = []
+    for image, (at, each) in {x.origin["image"]: (at, x) for at, x in enumerate(sets)}.items():
+        for masks, goal in memory.recall(image, each):
             # They were found on their class's fill, which before any measuring was 0.
             fill = torch.full_like(each.fill, memory.fills.get(goal.index, 0.0))
-            is_measured = each.origin["removal"] == "measured"
-            trials.append(Trial(example, masks, goal, fill if is_measured else each.fill))
-    return [passed for each in _verified(classifier, trials) for passed in each.passed.tolist()]
-
-
-def changed_without_hotspot(
-    classifier: Classifier, own: Iterable[tuple[Example, ExplanationSet]], locations: torch.Tensor
-) -> list[bool]:
-    """For each image, whether its prediction changes when the hotspot is masked."""
-    trials = [
-        Trial(
-            example,
-            ~hotspot_region(locations, each.responsibility.shape)[None],
-            each.goal,
-            each.fill,
-        )
-        for example, each in own
-        if each.status is not Status.NOT_PREDICTED and locations.any()
+            fill = fill if each.origin["removal"] == "measured" else each.fill
+            earlier.append(MaskTrial(at, each.image, masks, goal, fill))
+    without_hotspot = [
+        MaskTrial(at, x.image, ~hotspot_region(locations, x.masks.shape[1:])[None], x.goal, x.fill)
+        for at, x in enumerate(sets)
+        if x.status is not Status.NOT_PREDICTED and locations.any()
     ]
-    return [bool(each.leads < 0) for each in _verified(classifier, trials)]
-
-
-def luck_by_class(
-    classifier: Classifier,
-    own: Iterable[tuple[Example, ExplanationSet]],
-    donors: Sequence[ExplanationSet],
-) -> list[tuple[int, list[int]]]:
-    """For each class, how many of its masks give it from images of other classes, of how many."""
-    trials = []
-    for example, each in own:
-        others = [
-            x for x in donors if x.goal != each.goal and x.origin["image"] != each.origin["image"]
-        ]
-        drawn = random.Random(each.origin["image"]).sample(others, min(DONORS, len(others)))
-        for donor in drawn if len(each) else []:
-            image = sized_like(donor.image, each.image.shape[1:])
-            given = example.showing(image, classifier.settings.config.channel_axis)
-            trials.append(Trial(given, donor_masks(each), each.goal, each.fill))
-    return [
-        (trial.target.index, luck_in([result]))
-        for trial, result in zip(trials, each_or_error(classifier.verify, trials), strict=True)
-        if isinstance(result, Verification)
-    ]
-
-
-def shares(**outcomes: Iterable[list[bool]]) -> dict[str, float]:
-    """For each name with any outcome on any process, the share that are true."""
-    pooled = {name: [each for some in ranks for each in some] for name, ranks in outcomes.items()}
-    return {name: sum(values) / len(values) for name, values in pooled.items() if values}
-
-
-def _verified(classifier: Classifier, trials: Sequence[Trial]) -> list[Verification]:
-    results = each_or_error(classifier.verify, trials)
-    return [each for each in results if not isinstance(each, Exception)]
+    return Outcomes(
+        [passed for each in verified(earlier) for passed in each.passed.tolist()],
+        [bool(each.leads < 0) for each in verified(without_hotspot)],
+        luck_of(sets, [(each.goal, each.image) for each in donors], verify),
+    )

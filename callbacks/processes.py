@@ -4,9 +4,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch.distributed as dist
-from torch.utils.data import DistributedSampler
-
-from .kinds import kinds_of
 
 T = TypeVar("T")
 
@@ -19,7 +16,7 @@ def describe(error: Exception) -> str:
     return str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}"
 
 
-def everywhere(work: Callable[[], T]) -> list[T]:
+def gather(trainer: Any, work: Callable[[], T]) -> list[T]:
     """Do the work on every process, and give all results to each."""
     outcome: tuple[Any, str | None]
     try:
@@ -27,8 +24,8 @@ def everywhere(work: Callable[[], T]) -> list[T]:
     except Exception as error:
         outcome = None, describe(error)
     outcomes: list[Any] = [outcome]
-    if dist.is_available() and dist.is_initialized():
-        outcomes *= dist.get_world_size()
+    if trainer.world_size > 1:  # torch's own group may be left over from an earlier Trainer
+        outcomes *= trainer.world_size
         dist.all_gather_object(outcomes, outcome)
     for _, cause in outcomes:
         if cause is not None:
@@ -36,14 +33,9 @@ def everywhere(work: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-def positions(loader: Any, start: int, count: int, rank: int, world_size: int) -> range:
-    """Where this process's next images stand in the whole pass. DDP's padding is left off."""
-    places = range(rank + start * world_size, rank + (start + count) * world_size, world_size)
-    sampler: Any = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
-    if isinstance(sampler, DistributedSampler):
-        dataset: Any = sampler.dataset
-        return range(places.start, min(places.stop, len(dataset)), world_size)
-    return places
+def kinds_of(thing: object) -> set[str]:
+    """Lightning's objects are told by name, since each of its namespaces has its own classes."""
+    return {kind.__name__ for kind in type(thing).__mro__}
 
 
 def refuse_sharding(strategy: Any) -> None:

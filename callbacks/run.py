@@ -1,268 +1,170 @@
-"""One run of the callback: take images, explain them, and agree on the figures."""
+"""One run of the callback: collect, explain, audit, measure and publish."""
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from datetime import datetime, timezone
-from functools import cache, partial
-from itertools import chain, islice
 from typing import Any
 
-from torch import Tensor
+from rex_captum import Findings, targets
+from rex_captum.folder import RunFolder
+from rex_captum.methods import summed
+from rex_captum.storage import Record
 
-from rex_captum import ExplanationSet, Findings
-from rex_captum.loading.batches import Batch
-from rex_captum.methods import each_or_error, summed, with_both_sides
-from rex_captum.targets import Target
-
-from .alarm import MOST_CLASSES, Spool, find_in
-from .arrivals import Arrivals
-from .figures import Tally, changed_without_hotspot, luck_by_class, shares, still_passing
-from .inputs.classifier import Answer
-from .inputs.errors import Mismatch
-from .inputs.examples import Example
-from .inputs.feed import Feed, Seen
-from .inputs.places import Places
-from .loggers import log_pictures, new_folder
-from .lookup import Lookup
-from .pictures import pictures_of
-from .presentation import Presentation
-from .processes import Failed, describe, everywhere
-from .progress import showing_progress
-from .reference import shared_reference
-from .sample import Candidate, Sample
-from .scopes import Audit, Scope, Sets, Survey, numbered
-from .shelf import Shelf
-from .state import Memory
+from . import publishing
+from .auditing import ScanFile, audit
+from .collecting import Collection
+from .explaining import Explanations, numbered
+from .figures import completed, measure
+from .inputs.recorder import RecordedBatch, Recorder
+from .processes import describe, gather
+from .selection import Candidate
+from .state import Cache, Memory
 
 
 class Run:
-    """Every process must call `begin` and `finish`.
+    """Every process must make the same calls. A stage that fails costs only its own figures.
 
     Args:
-        size: That of the sample.
-        unseen: The last run's examples, to stand in for those that do not come in this one.
-        store_size: How many images to look for shortcuts in.
-        stored: Those of the last run.
+        explains_all: Explain and save every image as its batch goes by, and not only a sample.
     """
 
-    scope: Scope
-
     def __init__(
-        self,
-        trainer: Any,
-        feed: Feed,
-        looks: Presentation,
-        memory: Memory,
-        size: int,
-        unseen: Mapping[Candidate, Example],
-        store_size: int,
-        stored: Sequence[Candidate],
-        lookup: Lookup,
+        self, trainer: Any, recorder: Recorder, memory: Memory, cache: Cache, explains_all: bool
     ) -> None:
-        self.trainer, self.feed, self.looks, self.memory = trainer, feed, looks, memory
-        self.classifier, self.places, self._unseen = feed.classifier, Places(trainer), unseen
-        # Other stages may have other data, in which a place means nothing.
-        is_fit = trainer.state.fn == "fit"
-        earlier = [
-            each if is_fit and self.places.knows(each.place) else each._replace(place=None)
-            for each in memory.sample
-        ]
-        self.sample = Sample(size, earlier)
-        stored = [each for each in stored if is_fit and self.places.knows(each.place)]
-        self.store = Sample(store_size, stored, MOST_CLASSES)
-        self.shortcuts = Findings()
-        self.spool: Spool | None = None  # all of an audit's images
-        self._arrivals = Arrivals(trainer, self.places, self.classifier.settings.config.multilabel)
-        self._folder: str | None = None
-        self.failure: str | None = None
-        self.skipped: list[str] = []
-        self.seconds, self._offered = 0.0, 0
-        self._right: list[tuple[int, tuple[int, int]]] = []  # a count for each image looked at
-        self.sets: dict[str, ExplanationSet] = {}
-        self.fills = dict(memory.fills)
-        self._reference: dict[str, Tensor] | None = None
-        self._audits, self._lookup = False, lookup
-
-    def begin(self, audits: bool) -> None:
-        self._audits = audits
-        self._folder = everywhere(self._new_folder)[0]
-        now = datetime.now(timezone.utc).isoformat(" ", "microseconds")
-        self.memory.started = everywhere(lambda: self.memory.started or now)[0]
-        folder = self._folder if audits or self.trainer.is_global_zero else None
-        self._shelf = Shelf(folder, {"started": self.memory.started})
-        if audits:
-            self.spool = Spool() if self.store.size else None
-            self.scope = Audit(self.sample, self._explain, self._shelf, self.spool)
-        else:
-            self.scope = Survey(self.sample, self._explain, self._shelf)
+        self._trainer, self._recorder, self._memory = trainer, recorder, memory
+        self._classifier, self._options = recorder.classifier, recorder.classifier.options
+        self._classifier.fills, self._explains_all = dict(memory.fills), explains_all
+        stage, model = trainer.state.fn.value, {"model": type(self._classifier.module).__name__}
+        self.when = {"stage": stage, "epoch": trainer.current_epoch, "step": trainer.global_step}
+        self._origin = self.when | {"run": self._options.prefix}
+        memory.started = memory.started or datetime.now(timezone.utc).isoformat(" ", "microseconds")
+        self._record = Record(model=model, settings=asdict(self._options.config))
+        self._record.training = self._origin | {"started": memory.started}
+        self.collection = Collection(trainer, self._classifier, memory, cache)
+        self.explanations = Explanations(trainer, self._classifier, self._origin | model)
+        self.findings, self.seconds = Findings(), 0.0
+        self.figures: dict[str, float] = {}
+        self.pictures: dict[str, Any] = {}
+        self.failures: dict[str, str] = {}  # by stage
+        self._folder: RunFolder | None = None
+        self._scan_file = ScanFile() if explains_all and self.collection.scanned.size else None
+        if explains_all:
+            with self._stage("collect"):
+                self._folder = gather(trainer, self._new_folder)[0]
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
-        places = self.places.of(loader, batch_index, count)
-        return self.scope.needs(places) or (self.store.size > 0 and self.store.needs(places))
+        return self._explains_all or self.collection.needs(loader, batch_index, count)
 
-    def take(self, seen: Seen | None, batch: Batch | None, loader: int, batch_index: int) -> None:
-        """Call this after every step. `seen` is None where the batch was not looked at."""
-        candidates = []
-        if seen is not None and batch is not None:
-            arrived = self._arrivals.candidates(seen, batch, loader, batch_index)
-            candidates = list(map(self.sample.recognise, arrived))
-            names = self.looks.class_names or self._arrivals.class_names
-            self.looks = replace(self.looks, class_names=names)
-        if self._audits and self._reference is None:  # it explains as it goes, so it cannot wait
-            self._share_reference(self._first_batch(seen, candidates, loader))
-        if seen is None or self.failure is not None:
+    def take(self, batch: RecordedBatch | None, loader: int, batch_index: int) -> None:
+        """Call this after every step. `batch` is None where it was not looked at."""
+        candidates: list[Candidate] = []
+        if batch is not None:
+            with self._stage("collect"):
+                candidates = self.collection.take(batch, loader, batch_index)
+        if not self._explains_all:
             return
-        if seen.task != "scores":  # it has no classes to find shortcuts in
-            self.store.size = 0
-        example = cache(seen.example)  # so that the sample and the store share one copy
-        self._offered += len(candidates)
-        if seen.predictions:
-            self._right += [
-                (x.truth, (not x.is_mistake, 1)) for x in candidates if x.truth is not None
-            ]
-        self.store.offer(list(map(self.store.recognise, candidates)), example)
-        self.scope.take(candidates, example)
-        now = None, loader, seen.arguments.images.shape[1:]
-        stale = [
-            (each._replace(is_stale=True), old.without_answers())
-            for each, old in self._unseen.items()
-            if (each.place, each.group[1], old.image.shape) == now
-        ]
-        self.sample.offer([each for each, _ in stale], lambda at: stale[at][1])
+        own = {each: batch.input(row) for row, each in enumerate(candidates) if batch}
+        # The reference is what the first batch would be if there were only one process.
+        size = getattr(self.collection.positions.loaders[loader], "batch_size", None) or len(own)
+        with self._recorder.validated_weights():
+            self.explanations.share_reference({x: own[x] for x in own if x.key < size})
+            self.explanations.check(own)
+            explained = self.explanations.add(own)
+        for candidate, sets in explained.items():
+            name = f"{candidate.loader}-{candidate.key:07d}"
+            for key, each in numbered(name, sets).items():
+                if self._folder is not None:
+                    self._folder.save_set(key, replace(each, name=each.name or name))
+            if self._scan_file is not None and self.collection.task == "scores":
+                self._scan_file.add(candidate, own[candidate].image)
+        kept = self.explanations.own.keys() & self.collection.sample.inputs.keys()
+        self.explanations.own = {each: self.explanations.own[each] for each in kept}
 
-    def _first_batch(
-        self, seen: Seen | None, candidates: list[Candidate], loader: int
-    ) -> dict[Candidate, Example]:
-        """This process's part of what the first batch would be if there were only one process."""
-        if seen is None:
-            return {}
-        size = getattr(self.places.loaders[loader], "batch_size", None) or len(candidates)
-        return {
-            each: seen.example(row) for row, each in enumerate(candidates) if each.number < size
-        }
+    def finish(self) -> None:
+        """Fills `figures`, which are the same on every process."""
+        start, trainer, sample = time.perf_counter(), self._trainer, self.collection.sample
+        with self._recorder.validated_weights():
+            with self._stage("collect"):
+                if self._explains_all:  # for a process that had no batch
+                    self.explanations.share_reference({})
+                self.collection.settle(self.failures.get("collect"))
+                gather(trainer, lambda: self.explanations.check(sample.inputs))
+                self.collection.remember()
+            if not self.failures:
+                with self._stage("explain"):
+                    self.explanations.settle(sample)
+                    self.figures |= self.explanations.tally.figures()
+                with self._stage("audit"):
+                    self._audit()
+                with self._stage("measure"):
+                    self._measure()
+                with self._stage("publish"):
+                    gather(trainer, self._publish)
+        seconds = max(gather(trainer, lambda: self.seconds + time.perf_counter() - start))
+        last = self._memory.last_fitted if self.when["stage"] == "fit" else {}
+        self.figures |= {"seconds": seconds, "failed": float(bool(self.failures))}
+        self.figures = completed(self.figures, last)
 
-    def _share_reference(
-        self, own: Mapping[Candidate, Example], among: Sequence[Candidate] | None = None
-    ) -> None:
-        self._reference = {}
-        with self._validated_weights():
-            self._reference = shared_reference(self.classifier, own, among)
-        self.classifier = replace(
-            self.classifier, reference=list(self._reference.values()), fills=self.fills
-        )
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failures[name] = describe(error)
 
-    def finish(self) -> dict[str, float]:
-        """The figures that have a value, the same on every process. It also fills `sets`."""
-        start = time.perf_counter()
-        if self._audits and self._reference is None:  # this process had no batch
-            self._share_reference({})
-        self.sample.settle(everywhere(self._own_candidates), self.trainer.global_rank)
-        if self._reference is None:
-            self._share_reference(self.sample.examples, self.sample.candidates)
-        by_rank = everywhere(self.scope.own_sets)
-        self.skipped = [each for some in everywhere(lambda: self.skipped) for each in some]
-        found = {key: each for some in by_rank for key, each in some.items() if each}
-        if not found and not self.skipped and any(everywhere(lambda: self._offered)):
-            return {"seconds": max(everywhere(lambda: self.seconds))}  # a detector may find nothing
-        if not found:
-            nothing = "The validation run gave it no images. Check dataloader_idx."
-            raise Failed(
-                f"No image could be explained. {self.skipped[0]}" if self.skipped else nothing
-            )
-        for each in self.sample.candidates:
-            self.sets |= numbered(each.id, found.get(each.id, ()))
-        tally = self.scope.conclude(self.sets)
-        own = [
-            (x, one) for each, x in self.sample.examples.items() for one in found.get(each.id, ())
-        ]
-        with self._validated_weights():
-            retained = everywhere(lambda: still_passing(self.classifier, own, self.memory))
-            reliance = everywhere(
-                lambda: changed_without_hotspot(self.classifier, own, tally.locations)
-            )
-            # The search has fitted its masks to the reference, so those would flatter it.
-            fresh = [
-                x for x in self.sets.values() if x.origin["image"] not in (self._reference or {})
-            ]
-            donors = fresh if len({each.goal for each in fresh}) > 1 else list(self.sets.values())
-            luck = summed(chain(*everywhere(lambda: luck_by_class(self.classifier, own, donors))))
-            if all(everywhere(lambda: self.store.size)):
-                self._find_shortcuts()
-        for fills in everywhere(lambda: self.fills)[::-1]:
-            self.fills |= {
-                target: fill
-                for target, fill in fills.items()
-                if fill != self.memory.fills.get(target)
-            }
-        facts = {"luck": luck, "accuracy": summed(chain(*everywhere(lambda: self._right)))}
-        everywhere(lambda: self._publish(tally, facts))
-        seconds = max(everywhere(lambda: self.seconds + time.perf_counter() - start))
-        figures = tally.figures() | shares(retained=retained, hotspot_reliance=reliance)
+    def _audit(self) -> None:
+        goals = [each.goal for each in self.explanations.sets.values()]
+        if any(isinstance(each, targets.Value) for each in goals):  # its outputs are no classes
+            return
+        self.findings = audit(self._trainer, self._classifier, self.collection, self._scan_file)
+        # A shortcut that was there is gone only once it has been cleared.
+        doubted = {f"{x.kind} {x.target}" for x in self.findings.checks if x.verdict == "untested"}
+        if self.findings or (self.findings.judged and doubted.isdisjoint(self._memory.announced)):
+            self.figures["shortcut"] = max((x.flips or 0.0 for x in self.findings), default=0.0)
+
+    def _measure(self) -> None:
+        explained, inputs = self.explanations, self.collection.sample.inputs
+        if not (sets := list(explained.sets.values())):
+            return
+        own = [(inputs[x], each) for x in inputs for each in explained.own[x]]
+        # The search has fitted its masks to the reference, so those would flatter it.
+        fresh = [each for each in sets if each.origin["image"] not in (explained.reference or {})]
+        donors = fresh if len({each.goal for each in fresh}) > 1 else sets
+        arguments = self._classifier, own, donors, self._memory, explained.tally.locations
+        by_rank = gather(self._trainer, lambda: measure(*arguments))
+        luck = self._record.totals["luck"] = summed(pair for each in by_rank for pair in each.luck)
         if tried := sum(of for _, of in luck.values()):
-            figures["luck"] = sum(some for some, _ in luck.values()) / tried
-        return figures | {
-            "seconds": seconds,
-            "shortcut": max((each.flips for each in self.shortcuts), default=0.0),
-        }
+            self.figures["luck"] = sum(some for some, _ in luck.values()) / tried
+        for name in ("retained", "hotspot_reliance"):
+            if outcomes := [one for each in by_rank for one in getattr(each, name)]:
+                self.figures[name] = sum(outcomes) / len(outcomes)
+        self._memory.remember(explained.sets)
+        self._memory.fills = self._classifier.fills
 
-    def _find_shortcuts(self) -> None:
-        self.store.settle(everywhere(lambda: self.store.candidates), self.trainer.global_rank)
-        sets, placed = list(self.sets.values()), partial(self._lookup.placed, self.places.loaders)
-        self.shortcuts = find_in(self.store, self.spool, self.classifier, sets, self.looks, placed)
-
-    def _own_candidates(self) -> list[Candidate]:
-        if self.failure is not None:
-            raise Failed(self.failure)
-        return self.sample.candidates
-
-    def _validated_weights(self) -> AbstractContextManager[None]:
-        return nullcontext() if self.feed.weights is None else self.feed.weights.in_place()
-
-    def _explain(self, candidates: Sequence[Candidate], examples: Sequence[Example]) -> list[Sets]:
-        with self._validated_weights(), showing_progress(self.trainer, len(examples)) as show:
-            answers = zip(examples, each_or_error(self.classifier.answers, examples), strict=True)
-            wrong = [
-                isinstance(got, Answer) and not each.agrees_with(*got[:2]) for each, got in answers
-            ]
-            if any(wrong):
-                raise Mismatch(sum(wrong), len(wrong))
-            results = each_or_error(lambda some: self.classifier.explain(some, show), examples)
-        sets: list[Sets] = []
-        for candidate, result in zip(candidates, results, strict=True):
-            if isinstance(result, Exception):
-                # It failed alone, so the number in the message is not its own.
-                cause = describe(result).replace("for image 0", "for it")
-                self.skipped.append(f"Skipped {candidate}: {cause}")
-                result = []
-            for each in result:
-                if each.origin["removal"] == "measured" and each.flat_fill is not None:
-                    self.fills[each.target] = each.flat_fill
-            sets.append([self.looks.dress(each, candidate, self.trainer) for each in result])
-        return sets if self._folder is None else self._with_sides(examples, sets)
-
-    def _with_sides(self, examples: Sequence[Example], sets: list[Sets]) -> list[Sets]:
-        """Only the report shows them, so they are sought only for sets that are saved."""
-        owners = [example for example, some in zip(examples, sets, strict=True) for _ in some]
-        classifier = replace(self.classifier, fills={})
-
-        def explain(rows: Sequence[int], targets: list[list[Target]]) -> list[Sets]:
-            return classifier.explain([owners[row] for row in rows], False, targets)
-
-        with self._validated_weights():
-            flat = iter(with_both_sides([each for some in sets for each in some], explain))
-        return [list(islice(flat, len(some))) for some in sets]
-
-    def _new_folder(self) -> str | None:
-        if self.looks.dirpath is None or not self.trainer.is_global_zero:
+    def _new_folder(self) -> RunFolder | None:
+        if self._options.dirpath is None or not self._trainer.is_global_zero:
             return None
-        return new_folder(self.looks.dirpath, self.looks.prefix, self.trainer)
+        folder = RunFolder(publishing.new_folder(self._options.dirpath, self._origin))
+        folder.save_record(self._record)
+        return folder
 
-    def _publish(self, tally: Tally, facts: dict[str, Any]) -> None:
-        if self.trainer.is_global_zero:
-            self._shelf.close(self.shortcuts, facts)
-            pictures = pictures_of(
-                tally, list(self.sets.values()), self.looks.name_of, self.shortcuts
-            )
-            log_pictures(self.trainer, self.looks.prefix, pictures, tally.counts.elements())
+    def _publish(self) -> None:
+        explained, record, name_of = self.explanations, self._record, self._classifier.name_of
+        if not self._trainer.is_global_zero:
+            return
+        if sets := list(explained.sets.values()):
+            self.pictures = publishing.pictures_of(explained.tally, sets, name_of, self.findings)
+        if folder := self._folder or self._new_folder():
+            for key, each in () if self._explains_all else explained.sets.items():
+                folder.save_set(key, each)
+            if self.findings.images:
+                folder.save_findings(self.findings, record)
+            pairs = self.collection.counts.elements()
+            right = ((x, (x == said, 1)) for x, said in pairs if x is not None and said is not None)
+            record.totals |= {"accuracy": summed(right), "sets": explained.tally.counts.total()}
+            causes = explained.skipped | {f"the {x} stage": y for x, y in self.failures.items()}
+            record.failures = [{"file": x, "status": "failed", "error": causes[x]} for x in causes]
+            folder.save_record(record)
+        publishing.save_pictures(self._trainer, self._origin, self.pictures)

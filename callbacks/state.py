@@ -1,33 +1,61 @@
-"""What the callback carries from one run to the next, and into checkpoints. It holds no pixels."""
+"""What the callback carries from one run to the next, into checkpoints and out of workers."""
 
 import copy
+import json
+import multiprocessing
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from rex_captum import ExplanationSet
-from rex_captum.storage import pack_bits, unpack_bits
+from rex_captum import ExplanationSet, Findings
+from rex_captum.storage import STATE, atomic_write, pack_bits, read_state, unpack_bits
 from rex_captum.targets import Class, Label, Side, Target, from_plain, to_plain
 
-from .inputs.places import Place
-from .sample import Candidate
+from .inputs.classifier import ModelInput
+from .positions import RowsByContent
+from .processes import kinds_of
+from .selection import Candidate
 
-VERSION = 2
+
+@dataclass
+class Cache:
+    """What lasts for one call of the Trainer, and is never saved."""
+
+    inputs: dict[Candidate, ModelInput] = field(default_factory=dict)  # for those that stay away
+    scanned: list[dict[str, Any]] = field(default_factory=list)
+    datasets: dict[tuple[int, int], RowsByContent] = field(default_factory=dict)
 
 
 @dataclass
 class Memory:
+    """What a checkpoint holds. That is no pixels."""
+
     runs: int = 0  # validation runs of fit, skipped ones included
-    sample: list[Candidate] = field(default_factory=list)
+    sample: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     previous: dict[str, dict[str, Any]] = field(default_factory=dict)
     fills: dict[int, float] = field(default_factory=dict)  # by class
     announced: list[str] = field(default_factory=list)  # the kind and class of each shortcut
     started: str | None = None  # which tells one training's saved sets from another's
+    next_class: int = 0  # whose turn it is to be scanned
+
+    @property
+    def suspected(self) -> set[int]:
+        return {int(each.split()[-1]) for each in self.announced}
+
+    @property
+    def last_fitted(self) -> dict[str, Any]:
+        return next((each for each in reversed(self.history) if each["stage"] == "fit"), {})
 
     def remember(self, sets: Mapping[str, ExplanationSet]) -> None:
         self.previous = {
@@ -47,43 +75,59 @@ class Memory:
             if key.partition(".")[0] == image:
                 bits = torch.from_numpy(unpack_bits(stored["masks"], stored["shape"]))
                 masks = interpolate(bits[None].float(), now.masks.shape[1:], mode="nearest-exact")
-                if "goal" in stored:
+                if stored["goal"] is not None:
                     yield masks[0].bool(), from_plain(stored["goal"])
-                elif isinstance(now.goal, Class | Label | Side):  # all that version 1 knew
+                elif isinstance(now.goal, Class | Label | Side):  # only its number is known
                     yield masks[0].bool(), replace(now.goal, index=stored["target"])
 
     def to_state(self) -> dict[str, Any]:
-        sample = [
-            {"id": each.id, "content": each.content, "place": each.place and list(each.place)}
-            for each in self.sample
-        ]
         fills = [list(pair) for pair in self.fills.items()]
-        return copy.deepcopy({"version": VERSION, **vars(self), "sample": sample, "fills": fills})
+        return copy.deepcopy({"version": STATE.version, **vars(self), "fills": fills})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Memory":
-        if state["version"] > VERSION:
-            raise ValueError(
-                f"The checkpoint's REXCallback state has version {state['version']}, and this "
-                f"rex-captum reads up to {VERSION}. Upgrade to a newer rex-captum."
-            )
-        if state["version"] == 1:  # it knew an example by its id alone
-            sample = [Candidate(key, content=key) for key in state["sample"]]
-        else:
-            sample = [
-                Candidate(
-                    each["id"],
-                    content=each["content"],
-                    place=each["place"] and Place(*each["place"]),
-                )
-                for each in state["sample"]
-            ]
-        return cls(
-            state["runs"],
-            sample,
-            list(state["history"]),
-            state["previous"],
-            dict(state.get("fills", ())),
-            list(state.get("announced", ())),
-            state.get("started"),
-        )
+        state = copy.deepcopy(read_state(state))
+        state["fills"] = dict(state["fills"])
+        return cls(**{each.name: state[each.name] for each in fields(cls)})
+
+
+class Handover:
+    """Brings results home from a spawned process, of which Lightning returns only weights.
+
+    They go through a private folder, which exists only while it holds something.
+    """
+
+    def __init__(self) -> None:
+        self._folder = Path(tempfile.gettempdir(), f"rex-captum-{uuid.uuid4().hex}")
+        self._is_in_worker = False
+        weakref.finalize(self, _remove, self._folder, os.getpid())
+
+    def begin(self, trainer: Any) -> None:
+        self._is_in_worker = "_MultiProcessingLauncher" in kinds_of(trainer.strategy.launcher)
+
+    def put(
+        self, trainer: Any, state: dict[str, Any], sets: list[ExplanationSet], findings: Findings
+    ) -> None:
+        if self._is_in_worker and trainer.local_rank == 0:
+            self._folder.mkdir(0o700, exist_ok=True)
+            for number, each in enumerate(sets):
+                each.save(self._folder / str(number))
+            findings.save(self._folder / "findings")
+            with atomic_write(self._folder / "state") as file:
+                file.write(json.dumps([state, len(sets)]).encode())
+
+    def take(self) -> tuple[dict[str, Any], list[ExplanationSet], Findings] | None:
+        """What a worker left. A later worker, which a fork gives no news, may read it too."""
+        if self._is_in_worker or not (self._folder / "state").exists():
+            return None
+        state, count = json.loads((self._folder / "state").read_bytes())
+        sets = [ExplanationSet.load(self._folder / str(number)) for number in range(count)]
+        findings = Findings.load(self._folder / "findings")
+        if multiprocessing.parent_process() is None:
+            shutil.rmtree(self._folder)
+        return state, sets, findings
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -2,10 +2,10 @@
 
 import torch
 from captum.attr import IntegratedGradients, Occlusion
+from glyphs import make_images, tiny_cnn
 from matplotlib.figure import Figure
 
 from rex_captum import REX
-from rex_captum.cli.glyphs import make_images, tiny_cnn
 
 torch.manual_seed(0)
 model = tiny_cnn()

@@ -2,10 +2,10 @@
 
 import pytorch_lightning as pl
 import torch
+from glyphs import make_images, tiny_cnn
 from torch.utils.data import DataLoader, TensorDataset
 
 from rex_captum.callbacks import REXCallback
-from rex_captum.cli.glyphs import make_images, tiny_cnn
 
 
 class Classifier(pl.LightningModule):

@@ -88,6 +88,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("script", "result"), [("beside_captum.py", "*.png"), ("training_run.py", "**/events.*")]
 )
-def test_examples_run(script, result):
+def test_examples_run(script, result, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
     assert list(Path().glob(result))

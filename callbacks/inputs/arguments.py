@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rex_captum.loading.image_lists import ImageList, copy_of
+from rex_captum.loading.batches import ImageList, copy_of
 
 
 @dataclass(frozen=True)

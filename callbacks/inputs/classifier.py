@@ -1,39 +1,52 @@
 """A LightningModule as the function that REX explains."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from rex_captum import REX, ExplanationSet, REXConfig, Verification
+from rex_captum import REX, ExplanationSet, Verification
 from rex_captum.engine import IsolatedModel, Task
-from rex_captum.methods import answers_of
-from rex_captum.removal import Removal
+from rex_captum.methods import MaskTrial, answers_of
 from rex_captum.targets import Target
 
+from ..options import Options
 from .arguments import Arguments, asked_for, parameters_of, required
-from .examples import Example
 
 T = TypeVar("T")
 IMAGES_ON_DEVICE = 128
 MOST_BOXES = 3  # of an image, unless a function picks them
 
 
-class Settings(NamedTuple):
-    config: REXConfig
-    removal: Removal | None
-    ranking: str | Callable[[Tensor, Tensor], Tensor] | None
-    target_fn: Callable[[Any, Any], Any] | None
+@dataclass(frozen=True)
+class ModelInput:
+    """An image with its own rows of the model's other arguments.
 
+    Args:
+        answers: What the step had that could be its scores for the image.
+        is_exact: There is one answer, and it came from the very function that REX calls.
+        batch: Its part of the loader's batch, where a function picks targets from that.
+        detects: The model is a detector.
+    """
 
-class Trial(NamedTuple):
-    example: Example
-    masks: Tensor
-    target: Target
-    fill: Tensor  # the set's, for where no removal is given
+    arguments: Arguments
+    answers: list[Tensor]
+    is_exact: bool
+    batch: Any = None
+    detects: bool = False
+
+    @property
+    def image(self) -> Tensor:
+        return self.arguments.images[0]
+
+    def showing(self, image: Tensor, channel_axis: int | None) -> "ModelInput":
+        """With another image, whose channels are first, and the same other arguments."""
+        image, dtype = image[None].movedim(1, channel_axis or 1), self.image.dtype
+        image = image.round().clamp(0, 255) if dtype == torch.uint8 else image
+        return replace(self, arguments=self.arguments.on(image.to(dtype)))
 
 
 class Answer(NamedTuple):
@@ -43,109 +56,108 @@ class Answer(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Examples that share a call of REX."""
+    """Inputs that share a call of REX."""
 
-    places: list[int]
+    members: list[int]
     model: nn.Module
     images: Tensor
     rows: Tensor | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Classifier:
     """Runs the module, never its DDP wrapper, in the Trainer's precision."""
 
     module: Any
-    forward_fn: Callable[..., Any] | None
     precision: Callable[[], AbstractContextManager[Any]]
-    settings: Settings
+    options: Options
+    class_names: Sequence[str] | None
     reference: Sequence[Tensor] = ()
-    fills: Mapping[int, float] = field(default_factory=dict)
+    fills: dict[int, float] = field(default_factory=dict)
 
-    def answers(self, examples: Sequence[Example]) -> list[Answer]:
+    def name_of(self, target: int | None) -> str | None:
+        names = self.class_names or ()
+        return str(names[target]) if target is not None and target < len(names) else None
+
+    def answers(self, inputs: Sequence[ModelInput]) -> list[Answer]:
         def work(group: _Group) -> list[Answer]:
-            scores, precision, task = answers_of(
-                group.model, self.settings.config, group.images, group.rows
-            )
+            config = self.options.config
+            scores, precision, task = answers_of(group.model, config, group.images, group.rows)
             return [Answer(row, precision.endswith("16"), task) for row in scores]
 
-        return self._by_group(examples, work)
+        return self._by_group(inputs, work)
 
-    def classes(self, examples: Sequence[Example]) -> list[int]:
-        def work(group: _Group) -> list[int]:
-            return [
-                each.index for each in self._rex(group).predict(group.images, group.rows).targets
-            ]
-
-        return self._by_group(examples, work)
+    def probabilities(self, inputs: Sequence[ModelInput]) -> list[Tensor]:
+        return self._by_group(
+            inputs, lambda x: self._rex(x).predict(x.images, x.rows).probabilities
+        )
 
     def explain(
         self,
-        examples: Sequence[Example],
-        show_progress: bool,
+        inputs: Sequence[ModelInput],
+        show_progress: bool = False,
         targets: Sequence[Sequence[Target]] | None = None,
     ) -> list[Sequence[ExplanationSet]]:
-        """For each example, a set for each of its targets. By default these are picked."""
+        """For each input, a set for each of its targets. By default these are picked."""
 
-        def work(group: _Group) -> list[Sequence[ExplanationSet]]:
-            rex, first = self._rex(group), examples[group.places[0]]
+        def work(group: _Group) -> Iterable[Sequence[ExplanationSet]]:
+            rex, members = self._rex(group), group.members
             options: dict[str, Any] = {"additional_forward_args": group.rows}
-            options |= {"show_progress": show_progress, "ranking": self.settings.ranking}
-            if targets is not None:
-                return [
-                    *rex.explain_each(group.images, [targets[x] for x in group.places], **options)
-                ]
-            if self.settings.target_fn is not None:
-                picked = [self._picked(examples[place]) for place in group.places]
-                return [*rex.explain_each(group.images, picked, **options)]
-            if first.detects:
-                return [*rex.explain_detections(group.images, max_boxes=MOST_BOXES, **options)]
+            options |= {"show_progress": show_progress, "ranking": self.options.ranking}
+            if targets is not None or self.options.target_fn is not None:
+                picked = [targets[at] if targets else self._picked(inputs[at]) for at in members]
+                return rex.explain_each(group.images, picked, **options)
+            if inputs[members[0]].detects:
+                return rex.explain_detections(group.images, max_boxes=MOST_BOXES, **options)
             return [[each] for each in rex.explain(group.images, **options)]
 
-        return self._by_group(examples, work)
+        return self._by_group(inputs, work)
 
-    def verify(self, trials: Sequence[Trial]) -> list[Verification]:
+    def verify(
+        self, owners: Sequence[ModelInput], trials: Sequence[MaskTrial]
+    ) -> list[Verification]:
         def work(group: _Group) -> list[Verification]:
-            _, masks, targets, fills = zip(*[trials[place] for place in group.places], strict=True)
-            baselines = torch.cat(fills) if self.settings.removal is None else None
-            return self._rex(group).verify(
-                group.images, masks, baselines, list(targets), group.rows
-            )
+            *_, masks, targets, fills = zip(*[trials[at] for at in group.members], strict=True)
+            baselines = torch.cat(fills) if self.options.removal is None else None
+            return self._rex(group).verify(group.images, masks, baselines, targets, group.rows)
 
-        return self._by_group([each.example for each in trials], work)
+        axis = self.options.config.channel_axis
+        return self._by_group([owners[x.owner].showing(x.image, axis) for x in trials], work)
 
-    def _picked(self, example: Example) -> list[Target]:
-        assert self.settings.target_fn is not None
-        (alone,) = self._groups([example])
+    def _picked(self, each: ModelInput) -> list[Target]:
+        assert self.options.target_fn is not None
+        (alone,) = self._groups([each])
         with IsolatedModel(alone.model, alone.images.device) as model:
-            picked = self.settings.target_fn(model(alone.images.clone(), alone.rows), example.batch)
+            picked = self.options.target_fn(model(alone.images.clone(), alone.rows), each.batch)
         return list(_flattened(picked))
 
     def _rex(self, group: _Group) -> REX:
-        config, removal, *_ = self.settings
+        config, removal = self.options.config, self.options.removal
         alike = [each for each in self.reference if each.shape == group.images.shape[1:]]
         reference = torch.stack(alike).to(group.images.dtype) if alike else None
         return REX(group.model, config, removal=removal, reference=reference, fills=self.fills)
 
-    def _by_group(self, examples: Sequence[Example], work: Callable[[_Group], list[T]]) -> list[T]:
+    def _by_group(
+        self, inputs: Sequence[ModelInput], work: Callable[[_Group], Iterable[T]]
+    ) -> list[T]:
         results: dict[int, T] = {}
-        for group in self._groups(examples):
-            results.update(zip(group.places, work(group), strict=True))
-        return [results[place] for place in range(len(examples))]
+        for group in self._groups(inputs):
+            results.update(zip(group.members, work(group), strict=True))
+        return [results[at] for at in range(len(inputs))]
 
-    def _groups(self, examples: Sequence[Example]) -> Iterator[_Group]:
-        waiting = list(range(len(examples)))
+    def _groups(self, inputs: Sequence[ModelInput]) -> Iterator[_Group]:
+        waiting = list(range(len(inputs)))
         while waiting:
-            first = examples[waiting[0]].arguments
-            alike = [place for place in waiting[1:] if first.joins(examples[place].arguments)]
-            places = [waiting[0], *alike[: IMAGES_ON_DEVICE - 1]]
-            waiting = sorted(set(waiting) - set(places))
-            arguments = Arguments.join([examples[place].arguments for place in places])
+            first = inputs[waiting[0]].arguments
+            alike = [at for at in waiting[1:] if first.joins(inputs[at].arguments)]
+            members = [waiting[0], *alike[: IMAGES_ON_DEVICE - 1]]
+            waiting = sorted(set(waiting) - set(members))
+            arguments = Arguments.join([inputs[at].arguments for at in members])
             # Integer images are masked as floats, and turned back for the model.
             images = arguments.images.to(self.module.device)
             images = images if images.is_floating_point() else images.float()
-            rows = torch.arange(len(places), device=images.device) if arguments.rows else None
-            yield _Group(places, _Forward(self, arguments), images, rows)
+            rows = torch.arange(len(members), device=images.device) if arguments.rows else None
+            yield _Group(members, _Forward(self, arguments), images, rows)
 
 
 def _flattened(picked: Any) -> Iterator[Any]:
@@ -162,7 +174,7 @@ class _Forward(nn.Module):
 
     def __init__(self, classifier: Classifier, arguments: Arguments) -> None:
         super().__init__()
-        self.module, self.forward_fn = classifier.module, classifier.forward_fn
+        self.module, self.forward_fn = classifier.module, classifier.options.forward_fn
         self.precision, self.arguments = classifier.precision, arguments
         parameters = [] if self.forward_fn is None else parameters_of(self.forward_fn)
         self.wants_module = len(required(parameters)) > 1

@@ -1,14 +1,18 @@
 """The host's share of the time, how cost scales, and throughput on a GPU. It needs no photos."""
 
+import runpy
 import time
 import tracemalloc
+from pathlib import Path
 
 import bench
 import torch
 import torchvision
 
 from rex_captum import REX
-from rex_captum.cli.glyphs import make_images, tiny_cnn
+
+glyphs = runpy.run_path(str(Path(__file__).parents[1] / "glyphs.py"))
+make_images, tiny_cnn = glyphs["make_images"], glyphs["tiny_cnn"]
 
 
 def trained_tiny_cnn():

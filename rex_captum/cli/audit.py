@@ -1,131 +1,159 @@
 """rex-captum audit and retest"""
 
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from rex_captum import ExplanationSet, Findings, REXConfig
+from rex_captum import Findings, REXConfig, shortcuts
+from rex_captum.folder import RunFolder, claim, write_table
+from rex_captum.loading.datasets import Example
 from rex_captum.loading.depth import Range, checked_range
-from rex_captum.loading.finding import find_images, read_file
+from rex_captum.loading.image_files import find_images, printable, read_file
 from rex_captum.loading.images import decode_image
-from rex_captum.loading.models import Model
+from rex_captum.loading.labels import true_labels
+from rex_captum.loading.models import LoadedModel
 from rex_captum.report import write_report
-from rex_captum.shortcuts import FILE_NAME, Source, investigate
 
-from .carriers import check_carriers, write_carriers
 from .explain import opened
-from .folder import printable
+from .recipe import check_fit
+from .results import Results
 
-BATCH = 32
+EXPLAINED_CLASSES, EXPLAINED_IN_CLASS = 16, 6
+
+
+class FileSource(shortcuts.Source):
+    """Image files. One that cannot be read is named once, and then passed over."""
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        config: REXConfig,
+        files: Sequence[Path],
+        truths: Mapping[Path, tuple[int, str]],
+        pixel_range: Range | None,
+        fail: Callable[[Path, str], None],
+    ) -> None:
+        super().__init__(model.network, config, torch.device(model.device), range(len(files)))
+        self._prepare = lambda key: model.prepare(decode_image(read_file(files[key]), pixel_range))
+        self._files, self._truths, self._fail = files, truths, fail
+        self.failed: set[int] = set()
+        self.predictions: dict[int, int | None] = {}
+        self.normalisation = shortcuts.given_normalisation(model.mean, model.std)
+        self.names = model.class_names or [name for _, name in sorted({*truths.values()})] or None
+
+    def read(self, keys: Sequence[int]) -> Iterator[tuple[Example, Tensor]]:
+        wanted = [key for key in keys if key not in self.failed]
+        for key in tqdm(wanted, "Reading", leave=False, delay=2):
+            path = self._files[key]
+            try:
+                image = self._prepare(key)
+            except (OSError, ValueError) as error:
+                self.failed.add(key)
+                self._fail(path, str(error))
+            else:
+                yield Example(key, key, printable(path), self._truths.get(path, [None])[0]), image
+
+    def classified(self, keys: Sequence[int]) -> Iterator[tuple[list[Example], Tensor]]:
+        for examples, images in super().classified(keys):
+            self.predictions |= {each.key: each.prediction for each in examples}
+            yield examples, images
+
+    def count(self) -> int:
+        return len(self.keys) - len(self.failed)
 
 
 def audit(
-    paths: list[str], load: Callable[[], Model], config: REXConfig, out: Path, **options: Any
+    paths: list[str], load: Callable[[], LoadedModel], config: REXConfig, out: Path, **options: Any
 ) -> int:
-    """Find the shortcuts, write them and the report, and return the exit status."""
-    if config.multilabel:
-        raise ValueError("Shortcuts are sought in classes that compete, so not with --multilabel.")
+    """Find the shortcuts, explain a sample, write the report, and return the exit status."""
     with opened(paths, load, config, out=out, **options) as run:
         if run.explainer.detects:
             raise ValueError("Shortcuts are sought in classifiers. For a detector, use explain.")
-        check_carriers(out / "carriers.csv")
-        if os.path.lexists(out / FILE_NAME):
-            Findings.load(out / FILE_NAME)  # so that a file which is not ours is not replaced
-        files, model = run.read(), run.model
-        source = _source(
-            model, config, [each.path for each in files], run.folder.recipe.pixel_range, run.fail
+        results = run.results
+        claim(results.folder.carriers, results.folder.findings)
+        files, pixel_range = run.read(), results.recipe.pixel_range
+        source = FileSource(
+            run.model, config, [each.path for each in files], results.truths, pixel_range, run.fail
         )
-
-        def explain(indices: Sequence[int], _: object) -> list[ExplanationSet]:
-            sample = [files[index] for index in indices]
-            run.explain(run.reuse(sample))
-            places = {each.place for each in sample}
-            return [
-                run.folder.load(each)[0]
-                for each in run.folder.results.values()
-                if each.place in places
-            ]
-
-        names = (
-            model.class_names
-            or [name for _, name in sorted(set(run.folder.truths.values()))]
-            or None
-        )
-        known = run.folder.truths
-        truths = {at: known[each.path][0] for at, each in enumerate(files) if each.path in known}
-        findings = investigate(source, explain, names, tuple(model.mean), tuple(model.std), truths)
+        findings = shortcuts.audit(source, source.names, source.normalisation)
         if not findings.judged:
-            raise ValueError(
-                f"{findings.checked} A class needs eight images, and eight of other classes beside "
-                "it. Give more images, or use rex-captum explain."
-            )
-        findings.save(out / FILE_NAME)
-        write_carriers(
-            out / "carriers.csv",
-            findings,
-            {printable(k): v[1] for k, v in run.folder.truths.items()},
-        )
+            raise ValueError(f"{findings}\nTo explain so few images, use rex-captum explain.")
+        run.explain(run.reuse([files[key] for key in _to_explain(source, findings)]))
+        if results.is_outdated:
+            raise ValueError(f"No image could be explained, so {out} stays as it was.\n{findings}")
+        _save(findings, results)
     print(f"\n{findings}\nSee {write_report([out])[0]}")
     return int(bool(run.tally["failed"]))
+
+
+def _to_explain(source: FileSource, findings: Findings) -> list[int]:
+    """Some images of the classes with a shortcut, and then of the commonest."""
+    by_class = defaultdict(list)
+    for key, target in source.predictions.items():
+        by_class[target].append(key)
+    suspected = {each.target for each in findings}
+    order = sorted(by_class, key=lambda target: (target not in suspected, -len(by_class[target])))
+    return [
+        x for target in order[:EXPLAINED_CLASSES] for x in by_class[target][:EXPLAINED_IN_CLASS]
+    ]
+
+
+def _save(findings: Findings, results: Results) -> None:
+    """An earlier audit's findings stay beside these, unless they are the same."""
+    folder, labels = results.folder, {printable(k): v[1] for k, v in results.truths.items()}
+    if folder.findings.exists():
+        earlier, now = (
+            (str(some), [each.names for each in some])
+            for some in (Findings.load(folder.findings), findings)
+        )
+        if earlier != now:
+            folder.set_findings_aside(results.record)
+    folder.save_findings(findings, results.record)
+    results.record.totals |= {"accuracy": findings.accuracy, "checked": findings.checked}
+    rows = [
+        [name, labels.get(name or "", ""), number, each.kind, each.label, *(box or [""] * 4)]
+        for number, each in enumerate(findings, 1)
+        for name, box in zip_longest(each.names, each.boxes or ())
+    ]
+    write_table(folder.carriers, rows)
 
 
 def retest(
     findings: Path,
     paths: list[str],
-    load: Callable[[], Model],
+    load: Callable[[], LoadedModel],
     config: REXConfig,
     pixel_range: list[float] | None,
 ) -> int:
     """Print what saved findings do to another model."""
-    saved = Findings.load(findings / FILE_NAME if findings.is_dir() else findings)
-    files, model, failed = list(find_images(paths).files.values()), load(), []
+    folder = RunFolder(findings)
+    audits = (
+        folder.load_findings(folder.load_record())
+        if findings.is_dir()
+        else [Findings.load(findings)]
+    )
+    if not audits:
+        raise ValueError(f"{findings} holds no findings. Name the --out of rex-captum audit.")
+    if not (saved := [each for some in audits for each in some]):
+        print(f"{findings} holds no finding.")
+        return 0
+    files, model = list(find_images(paths).files.values()), load()
+    if (classes := check_fit(model, config, ())) is None:
+        raise ValueError("Shortcuts are tested on classifiers, and this model is a detector.")
 
     def fail(path: Path, cause: str) -> None:
-        failed.append(path)
         tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
 
-    source = _source(model, config, files, checked_range(pixel_range), fail)
-    for each in saved:
-        now = each.test_on(source, tuple(model.mean), tuple(model.std))
-        print(f"Before: {each}\nNow:    {now} Its control turns {now.control:.0%}.")
-    if not saved:
-        print(f"{findings} holds no finding.")
-    return int(bool(failed))
-
-
-def _source(
-    model: Model,
-    config: REXConfig,
-    files: Sequence[Path],
-    pixel_range: Range | None,
-    fail: Callable[[Path, str], None],
-) -> Source:
-    failed: set[int] = set()
-
-    def decoded() -> Iterator[tuple[int, torch.Tensor]]:
-        for index, path in enumerate(tqdm(files, "Scanning", leave=False, delay=2)):
-            try:
-                if index not in failed:
-                    yield index, model.prepare(decode_image(read_file(path), pixel_range))
-            except (OSError, ValueError) as error:
-                failed.add(index)
-                fail(path, str(error))
-
-    def batches() -> Iterator[tuple[Sequence[int], torch.Tensor]]:
-        images = decoded()
-        while some := dict(islice(images, BATCH)):
-            yield list(some), torch.stack(list(some.values()))
-
-    return Source(
-        model.network,
-        batches,
-        config,
-        torch.device(model.device),
-        lambda index: printable(files[index]),
-    )
+    truths = true_labels(files, paths, model.class_names, classes)
+    source = FileSource(model, config, files, truths, checked_range(pixel_range), fail)
+    tested = shortcuts.retest(saved, source, source.names, source.normalisation)
+    for before, now in zip(saved, tested, strict=True):
+        print(f"Before: {before}\nNow:    {now}")
+    return int(bool(source.failed))

@@ -14,21 +14,19 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet, REXConfig, Status
+from rex_captum.folder import RunFolder
 from rex_captum.loading.depth import Range, checked_range
-from rex_captum.loading.finding import Found, find_images, read_file
 from rex_captum.loading.framing import Framing
+from rex_captum.loading.image_files import Found, find_images, printable, read_file
 from rex_captum.loading.images import decode_image
-from rex_captum.loading.models import Model
+from rex_captum.loading.labels import true_labels
+from rex_captum.loading.models import LoadedModel
 from rex_captum.methods import each_or_error
 from rex_captum.targets.boxes import THRESHOLD
 
 from .explainer import Explainer
-from .folder import Folder, printable
-from .lock import locked
-from .matching import ImageFile, Result, digest_of, match
-from .recipe import Recipe
-from .trial import check_fit
-from .truth import true_labels
+from .recipe import Recipe, check_fit
+from .results import ImageFile, Result, Results, digest_of, match
 
 # Images explained together: enough to fill batches, and little work to lose on an interrupt.
 GROUP_ON_CPU = 4
@@ -48,14 +46,14 @@ def explain(**options: Any) -> int:
     with opened(**options) as run:
         run.explain(run.reuse(run.read()))
     explained, done, failed = (run.tally[key] for key in ("explained", "done", "failed"))
-    print(f"{explained} explained, {done} already done, {failed} failed. See {run.folder.path}")
+    print(f"{explained} explained, {done} already done, {failed} failed. See {options['out']}")
     return int(bool(failed))
 
 
 @contextmanager
 def opened(
     paths: list[str],
-    load: Callable[[], Model],
+    load: Callable[[], LoadedModel],
     config: REXConfig,
     removal: str | None,
     ranking: str | None,
@@ -63,8 +61,8 @@ def opened(
     out: Path,
     overwrite: bool,
     threshold: float = THRESHOLD,
-) -> Iterator["Run"]:
-    """A run that holds the lock of its folder. The summary is written however it ends."""
+) -> Iterator["Pipeline"]:
+    """It holds the lock of its folder. The record and the summary are written however it ends."""
     if not 0 < threshold < 1:
         raise ValueError(f"--threshold must be a score between 0 and 1, not {threshold}.")
     given_range, found, model = checked_range(pixel_range), find_images(paths), load()
@@ -73,25 +71,25 @@ def opened(
     )
     recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range, threshold)
     truths = true_labels(found.files.values(), paths, model.class_names, classes) if classes else {}
-    with locked(out):
-        folder = Folder(out, recipe, found, overwrite, truths)
+    with (folder := RunFolder(out)).locked():
+        results = Results(folder, recipe, found, overwrite, truths)
         shuffled = random.Random(config.seed).sample(list(found.files.values()), len(found.files))
         others = _readable(shuffled, model, given_range)
         explainer = Explainer(
-            model, config, removal, ranking, others, folder.fills, None if classes else threshold
+            model, config, removal, ranking, others, results.fills, None if classes else threshold
         )
         try:
-            yield Run(folder, found, explainer)
+            yield Pipeline(results, found, explainer)
         finally:
-            folder.write_summary()
+            results.save()
 
 
-class Run:
+class Pipeline:
     """Takes files through their steps. One that fails at any step is named, and goes no further."""
 
-    def __init__(self, folder: Folder, found: Found, explainer: Explainer) -> None:
-        self.folder, self.found, self.explainer = folder, found, explainer
-        self.model = folder.recipe.model
+    def __init__(self, results: Results, found: Found, explainer: Explainer) -> None:
+        self.results, self.found, self.explainer = results, found, explainer
+        self.model = results.recipe.model
         self.tally: Counter[str] = Counter()
 
     def read(self) -> list[ImageFile]:
@@ -106,21 +104,21 @@ class Run:
 
     def reuse(self, files: Sequence[ImageFile]) -> dict[ImageFile, Result | None]:
         """Settles the files whose content has a result. Returns the rest, with any old one."""
-        folder, waiting = self.folder, {}
-        matches = match(files, folder.results.values())
+        results, waiting = self.results, {}
+        matches = match(files, results.by_key.values())
         # Copies go first, since their source may be about to move.
-        for file, (own, same) in sorted(matches.items(), key=lambda item: bool(item[1].own)):
+        for file, (own, same) in sorted(matches.items(), key=lambda item: bool(item[1][0])):
             source = own or same
-            if folder.overwrite or source is None:
+            if results.overwrite or source is None:
                 waiting[file] = own
             elif source.digest != file.digest:
                 cause = "the image has changed since it was explained. Pass --overwrite to redo it."
                 self.fail(file.path, cause)
             else:
                 with self._failing(file.path, FileExistsError):
-                    if not (own and folder.is_whole(file, own)):
-                        folder.add(file, folder.load(source), own)
-                    folder.clear_failure(file)
+                    if not (own and results.is_whole(file, own)):
+                        results.add(file, list(map(results.folder.load_set, source.keys)), own)
+                    results.clear_failure(file)
                     self.tally["done"] += 1
         return waiting
 
@@ -139,7 +137,7 @@ class Run:
         for file, own in files:
             with self._failing(file.path, OSError, ValueError):
                 data = read_file(file.path)
-                image = decode_image(data, self.folder.recipe.pixel_range)
+                image = decode_image(data, self.results.recipe.pixel_range)
                 file = file._replace(digest=digest_of(data))  # it may have changed while it waited
                 assert self.model.crop is not None
                 framing = Framing.of(image, self.model.crop)._asdict()
@@ -147,7 +145,7 @@ class Run:
                 yield Job(file, own, self.model.prepare(image), origin)
 
     def _explained(self, jobs: Sequence[Job]) -> list[list[ExplanationSet]]:
-        truths = [self.folder.truths.get(job.file.path, (None,))[0] for job in jobs]
+        truths = [self.results.truths.get(job.file.path, (None,))[0] for job in jobs]
         return self.explainer.explain([job.image for job in jobs], truths)
 
     def _record(self, job: Job, outcome: list[ExplanationSet] | Exception) -> None:
@@ -157,7 +155,7 @@ class Run:
             return
         sets = [replace(each, origin=each.origin | job.origin) for each in outcome]
         with self._failing(job.file.path, FileExistsError):
-            lines = map(_describe, self.folder.add(job.file, sets, job.own))
+            lines = map(_describe, self.results.add(job.file, sets, job.own))
             tqdm.write("\n".join(lines) or f"{printable(job.file.path)}: nothing is detected")
             self.tally["explained"] += 1
 
@@ -170,12 +168,12 @@ class Run:
 
     def fail(self, path: Path, cause: str) -> None:
         tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
-        self.folder.add_failure(path, cause)
+        self.results.add_failure(path, cause)
         self.tally["failed"] += 1
 
 
 def _readable(
-    paths: Iterable[Path], model: Model, pixel_range: Range | None
+    paths: Iterable[Path], model: LoadedModel, pixel_range: Range | None
 ) -> Iterator[torch.Tensor]:
     for path in paths:
         with suppress(OSError, ValueError):

@@ -1,6 +1,5 @@
 """What the command asks of REX for some images: a prediction's sets, or those of each box."""
 
-import random
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +11,14 @@ from torch import Tensor
 
 from rex_captum import REX, ExplanationSet, REXConfig, Sets, Verification
 from rex_captum.engine import REFERENCE_IMAGES
-from rex_captum.loading.models import Model
+from rex_captum.loading.models import LoadedModel
 from rex_captum.methods import (
-    DONORS,
+    MaskTrial,
     answers_of,
-    donor_masks,
     each_or_error,
-    luck_in,
+    luck_of,
     sized_like,
+    summed,
     with_both_sides,
 )
 from rex_captum.targets import Target
@@ -29,7 +28,7 @@ from rex_captum.targets import Target
 class Explainer:
     """Only a detector has a `threshold`. `images` are all that can be read, in a random order."""
 
-    model: Model
+    model: LoadedModel
     config: REXConfig
     removal: str | None
     ranking: str | None
@@ -65,7 +64,7 @@ class Explainer:
                 ranking=self.ranking,
                 show_progress=sys.stderr.isatty(),
             )
-            return [list(map(self._finished, sets)) for sets in boxes]
+            return list(map(self._finished, boxes))
 
         def explain_each(rows: Sequence[int], targets: list[list[Target]]) -> list[Sets]:
             rex = self._rex(images.shape[2:], {})
@@ -73,7 +72,7 @@ class Explainer:
 
         pairs = zip(rex.explain(images, ranking=self.ranking), truths, strict=True)
         sets = [replace(each, true_target=truth) for each, truth in pairs]
-        return [[self._finished(each)] for each in with_both_sides(sets, explain_each)]
+        return [[each] for each in self._finished(with_both_sides(sets, explain_each))]
 
     def _rex(self, size: Sequence[int], fills: Mapping[int, float]) -> REX:
         sized = [sized_like(each, size) for each in self.others[:REFERENCE_IMAGES]]
@@ -82,22 +81,17 @@ class Explainer:
             self.model.network, self.config, removal=self.removal, reference=reference, fills=fills
         )
 
-    def _finished(self, each: ExplanationSet) -> ExplanationSet:
-        origin = each.origin | {"luck": {str(each.target): self._luck(each)}}
-        return replace(each, mean=self.model.mean, std=self.model.std, origin=origin)
-
-    def _luck(self, each: ExplanationSet) -> list[int]:
-        # The search has fitted its masks to the reference, so those would flatter it.
-        fresh = self.others[REFERENCE_IMAGES:] or self.others
-        rng = random.Random(float(each.image.sum()))
-        donors = rng.sample(fresh, min(DONORS, len(fresh))) if len(each) else []
-
-        def verified(some: Sequence[Tensor]) -> list[Verification]:
-            images = torch.stack([sized_like(x, each.image.shape[1:]) for x in some])
+    def _finished(self, sets: list[ExplanationSet]) -> list[ExplanationSet]:
+        def verify(trials: Sequence[MaskTrial]) -> list[Verification]:
+            _, images, masks, goals, fills = zip(*trials, strict=True)
+            baselines = None if self.removal else torch.cat(fills)
             rex = REX(self.model.network, self.config, removal=self.removal)
-            fill = None if self.removal else each.fill
-            return rex.verify(
-                images.to(self.model.device), [donor_masks(each)] * len(some), fill, each.goal
-            )
+            return rex.verify(torch.stack(images).to(self.model.device), masks, baselines, goals)
 
-        return luck_in(x for x in each_or_error(verified, donors) if isinstance(x, Verification))
+        # The search has fitted its masks to the reference, so those would flatter it.
+        donors = [(None, each) for each in self.others[REFERENCE_IMAGES:] or self.others]
+        colours = {"mean": self.model.mean, "std": self.model.std}
+        return [
+            replace(each, origin=each.origin | {"luck": summed([luck])}, **colours)  # type: ignore[arg-type]
+            for each, luck in zip(sets, luck_of(sets, donors, verify), strict=True)
+        ]

@@ -13,6 +13,7 @@ USUAL_SIZES = (4, 8, 16, 32, 64, 128, 256)
 # A call is padded by at most this share, or these few rows. Otherwise it leaves some for the next.
 PADDING_SHARE = 0.3
 PADDING_ROWS = 7
+HEAP_BYTES = 31 * 2**20  # just under the most that glibc will raise its mmap threshold to
 
 
 def default_batch_size(spatial: Sequence[int], device: torch.device) -> int:
@@ -54,3 +55,11 @@ class Sizes:
     def below(self, size: int) -> "Sizes":
         """After `size` rows have not fitted in memory."""
         return replace(self, most=max(size // 2, self.least))
+
+
+def keep_activations_on_heap() -> None:
+    """Once glibc has freed a block this large, it serves smaller ones from its heap.
+
+    Until then it maps a model's activations anew in each call, which can take 40% of the time.
+    """
+    torch.empty(HEAP_BYTES, dtype=torch.uint8, device="cpu")

@@ -75,7 +75,7 @@ def choose_fills(
     return chosen
 
 
-class _Trial(NamedTuple):
+class _FillTrial(NamedTuple):
     """How one target fares on one fill."""
 
     blank_gives: bool
@@ -148,7 +148,7 @@ class _Chooser:
         halves = [self._leads([Picture(each, fill, half) for half in (0, 1)]) for each in carriers]
         return fmean([max(-max(leads), 0) for leads in halves])
 
-    def _try(self, fill: float) -> _Trial:
+    def _try(self, fill: float) -> _FillTrial:
         pictures = [Picture(each, fill) for each in (None, *self.contents)]
         blank, *leads = self._leads(pictures)
         giving = sum(lead > TIE for lead in leads)
@@ -156,7 +156,7 @@ class _Chooser:
         logits, _ = self.probe.oracle.reader.logits(scores, self._rows(scores))
         logits = logits.log_softmax(1).clamp(min=-50)  # a class that is switched off has no say
         reaction = (logits - logits.mean(1, keepdim=True)).std(0).mean().nan_to_num(0)
-        return _Trial(blank > TIE, giving, fmean(leads), float(reaction))
+        return _FillTrial(blank > TIE, giving, fmean(leads), float(reaction))
 
     def _lacking(self, contents: Sequence[int]) -> list[int]:
         """Those that do not give the target when whole."""

@@ -2,32 +2,91 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
-from torch.utils.data import Subset
 
 from ..engine import has_spatial_axes, plain
-from .image_lists import ImageList
 
 IMAGE_KEYS = {"image", "images", "img", "input", "inputs", "pixel_values", "x"}
 LABEL_KEYS = {"label", "labels", "target", "targets", "y"}
+LEAST_SIDE = 5  # of an image in a list
 
 
 class AmbiguousBatch(ValueError):
     pass
 
 
-class Batch(NamedTuple):
-    images: Tensor | ImageList
-    labels: list[int] | None
-    labels_are_sure: bool  # and not other whole numbers, which still help to spread a sample
+class ImageList:
+    """Images that may differ in size. It tells of itself what a batch tensor would."""
+
+    ndim = 4
+
+    def __init__(self, images: Sequence[Tensor]) -> None:
+        self._images = list(map(plain, images))
+        self.shape = (len(images), *images[0].shape)
+        self.dtype, self.device = images[0].dtype, images[0].device
+
+    @classmethod
+    def or_same(cls, value: Any) -> Any:
+        is_list = type(value) in (list, tuple) and value and all(map(_is_image, value))
+        return cls(value) if is_list else value
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._images)
+
+    def __getitem__(self, row: int) -> Tensor:
+        return self._images[row]
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+
+Images: TypeAlias = Tensor | ImageList
+
+
+def copy_of(images: Images) -> Images:
+    if isinstance(images, ImageList):
+        return ImageList([each.detach().clone() for each in images])
+    return plain(images).detach().clone()
+
+
+class BatchParts(NamedTuple):
+    """`numbers` has, for each image, the whole numbers of which one may be its label."""
+
+    images: Images
+    numbers: list[list[int]]
     files: list[str] | None
 
 
-def split_batch(batch: Any, batch_fn: Callable[[Any], Any] | None = None) -> Batch:
+class LabelColumn:
+    """Tells which of a loader's numbers are its labels, and not ids, by all batches so far."""
+
+    def __init__(self) -> None:
+        self._right: Counter[int] = Counter()
+        self._too_large: set[int] = set()
+
+    def labels(
+        self, numbers: Sequence[Sequence[int]], predictions: Sequence[int | None], classes: int
+    ) -> list[int | None]:
+        """For each image's `numbers`. A negative one marks an image that has no label."""
+        columns, best = list(zip(*numbers, strict=False)), None
+        for at, column in enumerate(columns):
+            self._right[at] += sum(x == y for x, y in zip(column, predictions, strict=True))
+            self._too_large |= {at} if max(column) >= classes else set()
+            # Only by far, since a model may follow a batch's groups better than its labels.
+            is_better = best is None or self._right[at] > 2 * self._right[best] + 3
+            best = at if is_better and at not in self._too_large else best
+        return [None if best is None or row[best] < 0 else row[best] for row in numbers]
+
+
+def split_batch(batch: Any, batch_fn: Callable[[Any], Any] | None = None) -> BatchParts:
     chosen = batch if batch_fn is None else ImageList.or_same(batch_fn(batch))
     leaves = list(_leaves(chosen))
     tensors = [(key, plain(leaf)) for key, leaf in leaves if isinstance(leaf, Tensor)]
@@ -52,42 +111,23 @@ def split_batch(batch: Any, batch_fn: Callable[[Any], Any] | None = None) -> Bat
         if isinstance(leaf, list | tuple) and len(leaf) == len(images) and _names_files(key, leaf)
     ]
     # What goes with a list of images is a list too, so any tensor belongs to one image.
-    labels = _labels([] if isinstance(images, ImageList) else tensors, len(images))
-    return Batch(images, *labels, next(iter(files), None))
+    columns = _columns([] if isinstance(images, ImageList) else tensors, len(images))
+    numbers = [[each[row] for each in columns] for row in range(len(images))]
+    return BatchParts(images, numbers, next(iter(files), None))
 
 
-def file_in(dataset: Any, index: int) -> str | None:
-    """An image's path from the root of an ImageFolder or its like, also through subsets."""
-    while isinstance(dataset, Subset):
-        dataset, index = dataset.dataset, dataset.indices[index]
-    entry = getattr(dataset, "samples", None)
-    entry = entry[index] if isinstance(entry, list) and index < len(entry) else None
-    if not (isinstance(entry, tuple | list) and isinstance(entry[0], str | os.PathLike)):
-        return None
-    root = getattr(dataset, "root", None)
-    return os.path.relpath(entry[0], root) if root else os.fspath(entry[0])
-
-
-def class_folders(dataset: Any) -> list[str] | None:
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", None)
-    is_theirs = isinstance(names, list) and getattr(dataset, "target_transform", None) is None
-    return list(map(str, names or ())) if is_theirs else None
-
-
-def _labels(tensors: list[tuple[Any, Tensor]], count: int) -> tuple[list[int] | None, bool]:
-    rows = [(k, t) for k, t in tensors if t.ndim in (1, 2) and len(t) == count and t.numel()]
-    for key, tensor in sorted(rows, key=lambda row: not _is_label(row[0])):
-        labels = tensor.reshape(count, -1).float()
-        if (labels == labels.round()).all():
-            classes = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
-            return classes.int().tolist(), key is None or _is_label(key)
-    return None, False
-
-
-def _is_label(key: Any) -> bool:
-    return key in LABEL_KEYS or "class" in str(key)
+def _columns(tensors: list[tuple[Any, Tensor]], count: int) -> list[list[int]]:
+    """Of whole numbers or one-hot rows, under a label's name or under none."""
+    columns = []
+    for key, tensor in tensors:
+        is_label = key is None or key in LABEL_KEYS or "class" in str(key)
+        if is_label and tensor.ndim in (1, 2) and len(tensor) == count and tensor.numel():
+            rows = tensor.reshape(count, -1).float()
+            if (rows == rows.round()).all():
+                columns.append(
+                    (rows[:, 0] if rows.shape[1] == 1 else rows.argmax(1)).int().tolist()
+                )
+    return columns
 
 
 def _names_files(key: Any, names: Any) -> bool:
@@ -108,3 +148,8 @@ def _leaves(value: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
                 yield from _leaves(ImageList.or_same(inner))
     elif isinstance(value, Tensor | ImageList):
         yield key, value
+
+
+def _is_image(value: Any) -> bool:
+    is_cube = isinstance(value, Tensor) and value.ndim == 3
+    return is_cube and len(value) in (1, 3) and min(value.shape[1:]) >= LEAST_SIDE

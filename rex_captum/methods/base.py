@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import fields, is_dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from torch import Tensor
 
 from ..config import REXConfig, checked_config
 from ..engine.oracle import Oracle
-from ..removal import Removal, checked_removal
+from ..removal import BY_NAME, Removal, checked_removal
+from ..version import VERSION
 from .call import Call
 
 
@@ -90,3 +93,28 @@ class Method(PerturbationAttribution):
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterable[tuple[int, np.ndarray]]:
         raise NotImplementedError
+
+
+def provenance(removal: Removal | None, measured: bool, ranking: Any) -> dict[str, Any]:
+    """Names the parts that made a set, for its `origin`."""
+    names = [name for name, each in BY_NAME.items() if each == removal]
+    if removal is None:
+        names = ["measured" if measured else "baselines"]
+    if ranking is None:
+        ranking = "responsibility"
+    elif not isinstance(ranking, str):
+        ranking = _describe(ranking) if callable(ranking) else "a given map"
+    return {
+        "removal": names[0] if names else _describe(removal),
+        "ranking": ranking,
+        "version": VERSION,
+    }
+
+
+def _describe(part: Any) -> str:
+    """With a part's numbers, but none of its images, paths or addresses."""
+    name = getattr(part, "__name__", type(part).__name__)
+    if not is_dataclass(part):
+        return name
+    values = {each.name: getattr(part, each.name) for each in fields(part)}
+    return f"{name}({', '.join(f'{k}={v}' for k, v in values.items() if isinstance(v, Real))})"

@@ -12,9 +12,8 @@ from tqdm.auto import tqdm
 
 from ..behavior import Behavior, measure
 from ..config import REXConfig
-from ..engine.batching import default_batch_size
+from ..engine.batching import default_batch_size, keep_activations_on_heap
 from ..engine.checks import examine
-from ..engine.heap import keep_activations_on_heap
 from ..engine.isolation import IsolatedModel
 from ..engine.masking import Masker, Removal
 from ..engine.model import Model
@@ -30,7 +29,7 @@ from ..search.rounds import Search
 from ..search.rule import Reading
 from ..search.scheduler import Device, schedule
 from . import arguments
-from .layout import channels_first, checked_channel_axis
+from .arguments import channels_first, checked_channel_axis
 
 T = TypeVar("T")
 # Enough images under way to fill a small batch, and few enough to bound the host's memory.

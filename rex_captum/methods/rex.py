@@ -28,10 +28,9 @@ from ..targets import Box, Target
 from ..targets.anything import AllBoxes
 from ..targets.boxes import THRESHOLD, boxes_in
 from .arguments import checked_reference
-from .base import Method
+from .base import Method, provenance
 from .call import Call, open_oracle, search_all
 from .given_maps import given_maps
-from .provenance import provenance
 from .verification import completed_by_sets, verify_masks
 
 
@@ -43,12 +42,14 @@ class Predictions(NamedTuple):
         scores: The model's scores, (N, outputs), on the CPU.
         classes: How many names the model's answers need.
         precision: As on a set.
+        probabilities: Those of the competing classes, (N, classes), on the CPU.
     """
 
     targets: list[Target]
     scores: Tensor
     classes: int
     precision: str
+    probabilities: Tensor
 
 
 class REX(Method):
@@ -212,9 +213,16 @@ class REX(Method):
         """The model's answers as REX reads them. It checks the model as `explain` does."""
         call = Call(inputs, additional_forward_args=additional_forward_args)
         with open_oracle(self.forward_func, self.config, call, reads_blank=False) as oracle:
-            scores = _on_host(oracle.whole_scores)
-        classes = scores.shape[1] if self.config.multilabel else oracle.reader.classes
-        return Predictions(list(oracle.reader.targets), scores, classes, oracle.precision)
+            reader, scores = oracle.reader, oracle.whole_scores
+        logits, _ = reader.logits(scores, torch.arange(len(scores), device=scores.device))
+        classes = scores.shape[1] if self.config.multilabel else reader.classes
+        return Predictions(
+            list(reader.targets),
+            _on_host(scores),
+            classes,
+            oracle.precision,
+            logits.softmax(1).cpu(),
+        )
 
     def _explain(self, call: Call, ranking: Any) -> Sets:
         with self._open_filled(call) as (oracle, donors):

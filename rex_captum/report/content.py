@@ -1,67 +1,70 @@
 """What the report shows, as plain data. Sets are read one at a time."""
 
-import csv
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from rex_captum import ExplanationSet, Findings
+from rex_captum import ExplanationSet
 from rex_captum.drawing import PALETTE, short_names, without_folders
-from rex_captum.shortcuts import FILE_NAME
+from rex_captum.folder import RunFolder
 from rex_captum.storage import SUFFIX
 
 from .album import Album
-from .moments import Moment
 from .runs import runs_of
+from .snapshots import Snapshot
 
 MAX_SETS = 20_000
 
 
 def gather(folders: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
     """The content, and a message for each file that could not be read."""
-    paths = list(dict.fromkeys(path for folder in folders for path in _sets_in(folder)))
-    if len(paths) > MAX_SETS:
+    found = {each.path: each for top in folders for each in _folders_in(top)}
+    keys = [(each, key) for each in found.values() for key in each.set_keys()]
+    if len(keys) > MAX_SETS:
         raise ValueError(
-            f"There are {len(paths):,} sets, and a report's limit is {MAX_SETS:,}. "
+            f"There are {len(keys):,} sets, and a report's limit is {MAX_SETS:,}. "
             "Name a subfolder, or a copy of a part of them."
         )
-    album, unread = Album(len(paths)), []
-    moments: dict[Path, Moment] = defaultdict(lambda: Moment(album))
-    images: dict[str, str] = {}
-    for path in tqdm(paths, unit="set", leave=False, disable=None):
-        try:
-            each = ExplanationSet.load(path)
-        except (OSError, ValueError) as error:
-            unread.append(str(error))
-        else:
-            name = each.name or path.name.removesuffix(SUFFIX)
-            moments[path.parent].add(each, name, _identity(each, images))
-    for place, moment in moments.items():
-        try:
-            moment.findings = (
-                Findings.load(place / FILE_NAME) if (place / FILE_NAME).exists() else None
-            )
-        except (OSError, ValueError) as error:
-            unread.append(str(error))
-    failed = [line for place in dict.fromkeys(x.parent for x in paths) for line in _failed(place)]
+    unread: list[str] = []
+    album, failures = Album(len(keys)), []
+    snapshots, images = {path: Snapshot(album) for path in found}, {}  # type: ignore[var-annotated]
+    for folder, key in tqdm(keys, unit="set", leave=False, disable=None):
+        with _noting(unread):
+            each = folder.load_set(key)
+            snapshots[folder.path].add(each, each.name or key, _identity(each, images))
+    for path, snapshot in snapshots.items():
+        with _noting(unread):
+            snapshot.record = found[path].load_record()
+            failures += snapshot.record.failures
+            snapshot.audits = found[path].load_findings(snapshot.record)
+    names = short_names(each["file"] for each in failures)
+    failed = [f"{names[x['file']]}: {x['error'] or 'nothing is detected'}" for x in failures]
     content = {
         "title": " and ".join(folder.resolve().name for folder in folders),
         "compares": len(folders) > 1,
-        "runs": runs_of(moments),
-        "problems": [*failed, *map(without_folders, unread)],
+        "runs": runs_of({path: each for path, each in snapshots.items() if each.sets}),
+        "problems": list(map(without_folders, failed + unread)),
         "palette": PALETTE,
         "pictures": album.urls,
     }
     return content, unread
 
 
-def _sets_in(folder: Path) -> list[Path]:
-    if paths := sorted(folder.resolve().rglob(f"[!.]*{SUFFIX}")):
-        return paths
+@contextmanager
+def _noting(unread: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        unread.append(str(error))
+
+
+def _folders_in(folder: Path) -> list[RunFolder]:
+    if any(map(RunFolder.set_keys, found := RunFolder.under(folder.resolve()))):
+        return found
     raise ValueError(
         f"{folder} holds no saved sets (*{SUFFIX}). Name the --out of rex-captum explain, "
         "or the dirpath of a REXCallback."
@@ -75,16 +78,3 @@ def _identity(each: ExplanationSet, known: dict[str, str]) -> str:
     identity = next((known[key] for key in keys if key in known), keys[0][:12])
     known |= dict.fromkeys(keys, identity)
     return identity
-
-
-def _failed(folder: Path) -> list[str]:
-    if not (summary := folder / "summary.csv").is_file():
-        return []
-    with summary.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = [row for row in csv.DictReader(file, restval="") if row.get("file")]
-    names = short_names(row["file"] for row in rows)
-    return [
-        f"{names[row['file']]}: {without_folders(row.get('error') or 'nothing is detected')}"
-        for row in rows
-        if row.get("status") in ("failed", "nothing_detected")
-    ]

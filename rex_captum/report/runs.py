@@ -8,30 +8,35 @@ from typing import Any
 
 from rex_captum.drawing import short_names
 
-from .moments import Moment, epoch_in
+from .snapshots import Snapshot, epoch_in
 
 
-def runs_of(moments: Mapping[Path, Moment]) -> list[dict[str, Any]]:
+def runs_of(snapshots: Mapping[Path, Snapshot]) -> list[dict[str, Any]]:
     runs: dict[tuple[Any, ...], list[Path]] = defaultdict(list)
     repeats: Counter[tuple[Any, ...]] = Counter()
-    for place, moment in moments.items():
-        origin = moment.origin
+    for place, snapshot in snapshots.items():
+        origin = snapshot.record.training
         key: tuple[Any, ...] = (place,)
         if epoch_in(origin):
             key = place.parent, origin.get("run"), origin.get("stage"), origin.get("started")
-        # 0.1.0 recorded no start, so there only a step that comes again shows a second training.
+        # Where no start is recorded, only a step that comes again shows a second training.
         repeats[step := (key, epoch_in(origin))] += 1
         runs[(*key, repeats[step])].append(place)
     folders = list(dict.fromkeys(key[0] for key in runs))
-    started = {key: moments[places[0]].origin.get("started", "") for key, places in runs.items()}
+    started = {
+        key: snapshots[places[0]].record.training.get("started") or ""
+        for key, places in runs.items()
+    }
     keys = sorted(runs, key=lambda key: (folders.index(key[0]), started[key], key[-1]))
-    names = _names([(key[0], moments[runs[key][0]].origin) for key in keys])
+    names = _names([(key[0], snapshots[runs[key][0]].record.training) for key in keys])
     return [
         {
             "name": name,
-            "moments": [
-                moments[place].content()
-                for place in sorted(runs[key], key=lambda x: moments[x].origin.get("step", 0))
+            "snapshots": [
+                snapshots[place].content()
+                for place in sorted(
+                    runs[key], key=lambda x: snapshots[x].record.training.get("step", 0)
+                )
             ],
         }
         for key, name in zip(keys, names, strict=True)

@@ -1,21 +1,13 @@
 """Finds the shortcuts that a model leans on, names the images that carry them, and proves it."""
 
-from .cues import Spot
-from .finding import find_shortcuts, investigate
-from .findings import FILE_NAME, Findings, Shortcut
-from .inquiry import inquire
-from .sources import Source
-from .store import MOST_IMAGES, Store
+from .audit import ENOUGH_IN_CLASS, audit, find_shortcuts
+from .findings import Check, Findings, Shortcut, given_normalisation, retest
+from .kinds import CUES, Cue, Untestable, Words
+from .sample import Batch, Sample
+from .sources import MOST_IMAGES, Source
 
 __all__ = [
-    "FILE_NAME",
-    "MOST_IMAGES",
-    "Findings",
-    "Shortcut",
-    "Source",
-    "Spot",
-    "Store",
-    "find_shortcuts",
-    "inquire",
-    "investigate",
-]
+    "CUES", "ENOUGH_IN_CLASS", "MOST_IMAGES", "Batch", "Check", "Cue", "Findings", "Sample",
+    "Shortcut", "Source", "Untestable", "Words", "audit", "find_shortcuts", "given_normalisation",
+    "retest",
+]  # fmt: skip

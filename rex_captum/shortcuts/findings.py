@@ -1,7 +1,9 @@
-"""What `find_shortcuts` returns."""
+"""What an audit returns: every check, and the shortcuts among them."""
 
+import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from typing import Any
 
@@ -11,116 +13,159 @@ from torch import Tensor
 from .. import storage
 from ..config import REXConfig, checked_config
 from ..drawing import Channels, checked_colours
+from ..drawing.panels import Colours, draw_box, fitted
 from ..drawing.sheets import Figure, Strip, lay_out
-from .confirming import PICTURED, Effects, effects_of
-from .cues import KINDS, Box, Cue, Patch, Spot
-from .inquiry import Confirmed
-from .picture import strips_of
-from .sources import Source
+from ..loading.datasets import Example
+from .evidence import FEWEST_PAIRS, Evidence, Verdict
+from .kinds import Box, Cue, Exhibit, Spot, cue_class
+from .sample import Normalisation, Sample, drawn
+from .sources import DataSource, Source, in_batches
+from .trials import Trial
 
-FILE_NAME = "shortcuts.npz"
-WORDS = {
-    "patch": ("a recurring patch", "Pasted onto other classes"),
-    "colour": ("a colour cast", "Added to other classes"),
-    "place": ("one place", "Copied onto other classes"),
-}
+PICTURE_SIDE = 150
+PICTURE_COLUMNS = 9
+MOST_TOLD = 3  # of the effects under their threshold, and of the reasons for no verdict
+WORTH_TELLING = 0.1
+OTHER_SPREAD = 1.8  # inputs whose spread differs by this factor are normalised otherwise
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Shortcut:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Check:
+    """What is known of one kind of cue in one class. What was not measured is None.
+
+    Attributes:
+        target: The class, which is called `label`. That is its own name if `is_named`.
+        verdict: "confirmed", "cleared" or "untested", for a `reason`.
+        flips: The share of other classes' images that get the target once the cue is added.
+        control: The same for a change of the same size that lacks it.
+        interval: The 95% interval of flips minus control.
+        trials: How many images were changed.
+    """
+
+    kind: str
+    target: int
+    label: str
+    is_named: bool
+    verdict: Verdict
+    reason: str
+    flips: float | None = None
+    control: float | None = None
+    interval: tuple[float, float] | None = None
+    trials: int | None = None
+
+    @staticmethod
+    def about(kind: str, target: int, names: Mapping[int, str], **outcome: Any) -> "Check":
+        label = name_of(target, names)
+        return Check(kind=kind, target=target, label=label, is_named=target in names, **outcome)
+
+    @staticmethod
+    def of(trial: Trial, names: Mapping[int, str], tests: int) -> "Check":
+        evidence, threshold = trial.evidence, trial.threshold
+        verdict = evidence.verdict(threshold, tests)
+        reason = {
+            "confirmed": f"it turns at least {threshold:.0%} more than its control",
+            "cleared": f"it turns under {threshold:.0%} more than its control",
+            "untested": "its effect is too near the threshold to tell. Give more images",
+        }[verdict]
+        if evidence.pairs < FEWEST_PAIRS:
+            reason = f"under {FEWEST_PAIRS} images of other classes could be changed. Give more"
+        outcome = {"verdict": verdict, "reason": reason} | _figures(evidence)
+        return Check.about(trial.cue.kind, trial.target, names, **outcome)
+
+    @property
+    def effect(self) -> float:
+        return (self.flips or 0) - (self.control or 0)
+
+
+def _figures(evidence: Evidence) -> dict[str, Any]:
+    if evidence.pairs < FEWEST_PAIRS:
+        return {}
+    names = "flips", "control", "interval"
+    return {name: getattr(evidence, name) for name in names} | {"trials": evidence.pairs}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Shortcut(Check):
     """Something that gives a class, and what changing images has shown of it.
 
     Attributes:
-        target: The class that it gives.
-        carriers: The indices of the images that carry it.
-        boxes: Where each does: left, top, right and bottom, in pixels. None for a colour.
+        reliance: The share of its carriers in the target class that change class without it.
+        carriers: The indices of the images that carry it. One that cannot be known is None.
+        boxes: Where each does: left, top, right and bottom, in pixels. None if it is everywhere.
         names: Each carrier's file, or None.
         images: How many images were scanned.
-        class_names: By class, for those that it names.
+        mean: With `std`, the images' normalisation, as it was given or guessed.
+        shape: That of one image, and `spread` the standard deviation of its values.
     """
 
     cue: Cue
-    effects: Effects
-    target: int
-    carriers: list[int]
-    boxes: list[Box] | None
-    names: list[str | None]
-    images: int
-    class_names: Mapping[int, str]
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
+    reliance: float | None
+    exhibits: list[Exhibit]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    shape: tuple[int, ...]
+    spread: float
+    carriers: list[int | None] = field(default_factory=list)
+    boxes: list[Box] | None = None
+    names: list[str | None] = field(default_factory=list)
+    images: int = 0
 
-    @classmethod
-    def of(
-        cls,
-        confirmed: Confirmed,
-        spots: Mapping[int, Spot] | Iterable[tuple[int, Spot]],
-        names: Sequence[str | None],
-        images: int,
-        class_names: Sequence[str] | Mapping[int, str] | None,
-        mean: tuple[float, ...] | None,
-        std: tuple[float, ...] | None,
-    ) -> "Shortcut":
-        target, cue, effects = confirmed
-        pairs = list(spots.items() if isinstance(spots, Mapping) else spots)
-        boxes = None if cue.kind == "colour" else [box for _, (_, box) in pairs if box]
-        known = (
-            class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names or ()))
+    @staticmethod
+    def from_trial(trial: Trial, check: Check, names: Mapping[int, str]) -> "Shortcut":
+        """Its carriers are still to be found."""
+        sample = trial.sample
+        return Shortcut(
+            **vars(check),
+            **sample.normalisation._asdict(),
+            cue=trial.cue,
+            reliance=trial.reliance(),
+            exhibits=trial.exhibits(lambda target: name_of(target, names)),
+            shape=sample.shape,
+            spread=sample.spread,
         )
-        used = {k: str(known[k]) for k in (target, *effects.example_classes.tolist()) if k in known}
-        return cls(
-            cue, effects, target, [i for i, _ in pairs], boxes, list(names), images, used, mean, std
-        )
-
-    @property
-    def kind(self) -> str:
-        """One of patch, colour and place."""
-        return self.cue.kind
-
-    @property
-    def flips(self) -> float:
-        """The share of other classes' images that get the target once it is added."""
-        return self.effects.flips
-
-    @property
-    def control(self) -> float:
-        """The same for a change of the same size that lacks it."""
-        return self.effects.control
-
-    @property
-    def reliance(self) -> float:
-        """The share of its carriers in the target class that change class without it."""
-        return self.effects.reliance
-
-    @property
-    def label(self) -> str:
-        return self.name_of(self.target)
-
-    def name_of(self, target: int) -> str:
-        return self.class_names.get(target, f"class {target}" if target >= 0 else "failed")
 
     def __str__(self) -> str:
-        what, added = WORDS[self.kind]
-        return (
-            f"{self.label}: {what}. It is on {len(self.carriers)} of {self.images} images. "
-            f"{added} it turns {self.flips:.0%} into {self.label}. "
-            f"Without it, {self.reliance:.0%} of its carriers change class."
-        )
+        words, label = self.cue.words, self.label
+        sentences = [
+            f"{label}: {words.noun}.",
+            f"It is on {len(self.carriers)} of {self.images} images.",
+        ]
+        if unknown := sum(x is None is y for x, y in zip(self.carriers, self.names, strict=True)):
+            sentences.append(f"Which files {unknown} of those are cannot be told from this loader.")
+        if self.flips is not None:
+            counted = (
+                f" ({round(self.flips * self.trials)} of {self.trials})" if self.trials else ""
+            )
+            sentences.append(f"{words.added} it turns {self.flips:.0%} into {label}{counted}.")
+            sentences.append(f"{words.control} turns {self.control:.0%}.")
+        if self.reliance is not None:
+            sentences.append(f"Without it, {self.reliance:.0%} of its carriers change class.")
+        if self.verdict != "confirmed":
+            sentences.append(f"It is {self.verdict}: {self.reason}.")
+        return " ".join(sentences)
 
     def __repr__(self) -> str:
         return f"Shortcut({str(self)!r})"
 
     def plot(self) -> Figure:
-        """The cue, some of its carriers, and other images before and after it is added."""
-        return lay_out(self.strips(), 2 * PICTURED, heading=str(self))
+        """Some of its carriers, and other images with the cue and with its control."""
+        blank = Strip("", [torch.full((1, PICTURE_SIDE, 3), 255).byte().numpy()], [""])
+        return lay_out(self.strips() or [blank], PICTURE_COLUMNS, heading=str(self))
 
     def _repr_png_(self) -> bytes:
         return self.plot()._repr_png_()
 
     def strips(self) -> list[Strip]:
         """The rows of `plot`, each a title, RGB pictures and their captions."""
-        pixels = self.cue.pixels if isinstance(self.cue, Patch) else None
-        return strips_of(pixels, self.effects, self.name_of, self.mean, self.std)
+        strips = []
+        for title, images, captions, boxes in self.exhibits:
+            colours = Colours(list(images), 0, 1)
+            pictures = [fitted(colours(each), PICTURE_SIDE) for each in images.float().numpy()]
+            for picture, box in zip(pictures, boxes, strict=False):
+                if any(box):
+                    draw_box(picture, box, PICTURE_SIDE / max(images.shape[2:]))
+            strips.append(Strip(title, pictures, captions))
+        return strips
 
     def test(
         self,
@@ -128,46 +173,18 @@ class Shortcut:
         images: Any,
         config: REXConfig | None = None,
         *,
+        class_names: Sequence[str] | None = None,
         mean: Channels | None = None,
         std: Channels | None = None,
     ) -> "Shortcut":
         """Its effects on another model, and its carriers in `images`, as for `find_shortcuts`.
 
         Args:
+            class_names: That model's, if its classes may be in another order.
             mean: With `std`, the normalisation of `images`, if it is not that of this finding.
         """
-        colours = (
-            (self.mean, self.std) if mean is None and std is None else checked_colours(mean, std)
-        )
-        return self.test_on(Source.of(model, images, checked_config(config)), *colours)
-
-    def test_on(
-        self, source: Source, mean: tuple[float, ...] | None, std: tuple[float, ...] | None
-    ) -> "Shortcut":
-        store, total = source.sample()
-        cue = self._cue_for(store.shape, mean, std)
-        (scan,) = source.scan([(self.target, cue)])
-        tested = Confirmed(self.target, cue, effects_of(store, self.target, cue))
-        return self.of(
-            tested, scan, list(map(source.name, scan)), total, self.class_names, mean, std
-        )
-
-    def _cue_for(
-        self, shape: Sequence[int], mean: tuple[float, ...] | None, std: tuple[float, ...] | None
-    ) -> Cue:
-        channels, height, width = self.effects.examples.shape[1:]
-        if shape[0] != channels:
-            raise ValueError(
-                f"The finding has {channels} channels, and the images have {shape[0]}."
-            )
-        gain, offset = torch.ones(channels, 1, 1), torch.zeros(channels, 1, 1)
-        if self.mean and self.std and mean and std:
-            old_mean, old_std, new_mean, new_std = (
-                torch.tensor(each).view(-1, 1, 1) for each in (self.mean, self.std, mean, std)
-            )
-            gain, offset = gain * old_std / new_std, offset + (old_mean - new_mean) / new_std
-        cue = self.cue.converted(gain, offset, (shape[1] / height, shape[2] / width))
-        return cue.sized_for(shape) if isinstance(cue, Patch) else cue
+        source = DataSource(model, images, checked_config(config))
+        return retest([self], source, class_names, given_normalisation(mean, std))[0]
 
     def save(self, path: str | PathLike[str]) -> None:
         Findings([self], self.images).save(path)
@@ -184,10 +201,11 @@ class Findings(list[Shortcut]):
     """Shortcuts, strongest first.
 
     Attributes:
-        images: How many images were scanned.
-        judged: How many classes were looked into. A class needs eight images.
-        classes: How many classes the model gave.
+        images: How many images there were.
+        judged: How many classes got a verdict, of the `classes` that occur.
         accuracy: By class, how many images were right and of how many, if their labels were known.
+        checks: One for each class and kind.
+        blank: The name of the class that a blank image gets with confidence, if it gets one.
     """
 
     def __init__(
@@ -197,52 +215,182 @@ class Findings(list[Shortcut]):
         judged: int = 0,
         classes: int = 0,
         accuracy: dict[str, list[int]] | None = None,
+        checks: Iterable[Check] = (),
+        blank: str | None = None,
     ) -> None:
         super().__init__(shortcuts)
         self.images, self.judged, self.classes = images, judged, classes
-        self.accuracy = accuracy or {}
+        self.accuracy, self.checks, self.blank = accuracy or {}, list(checks), blank
 
     @property
     def checked(self) -> str:
+        kinds = dict.fromkeys(each.kind for each in self.checks if each.verdict != "untested")
+        if not self.judged:
+            return f"None of {self.classes} classes could be checked, on {self.images} images."
         return (
-            f"Looked for patches, colours and places in {self.judged} of {self.classes} classes, "
-            f"on {self.images} images, and found {len(self) or 'none'}."
+            f"Checked {self.judged} of {self.classes} classes, on {self.images} images, and found "
+            f"{len(self) or 'none'}.{' Kinds: ' * bool(kinds)}{', '.join(kinds)}{'.' * bool(kinds)}"
         )
 
+    @property
+    def notes(self) -> list[str]:
+        """What else a reader must know: near misses, what is untested, and the blank's class."""
+        told = {(each.kind, each.target) for each in self}
+        notes = [
+            f"Also confirmed, {each.label}, {each.kind}: {each.reason}."
+            for each in self.checks
+            if each.verdict == "confirmed" and (each.kind, each.target) not in told
+        ]
+        near = [x for x in self.checks if x.verdict != "confirmed" and x.effect >= WORTH_TELLING]
+        notes += [
+            f"Not confirmed, {x.label}, {x.kind}: it turns {x.flips:.0%}, and its control "
+            f"{x.control:.0%}."
+            for x in sorted(near, key=lambda each: -each.effect)[:MOST_TOLD]
+        ]
+        untested = defaultdict(list)
+        for each in self.checks:
+            if each.verdict == "untested":
+                untested[each.reason].append(each)
+        for reason, some in untested.items():
+            kinds, labels = (", ".join({getattr(x, y): 0 for x in some}) for y in ("kind", "label"))
+            labels = textwrap.shorten(labels, 60, placeholder=" and more")
+            notes.append(f"Untested, {kinds} in {labels}: {reason}.")
+        return notes + [f"A blank image gets {self.blank}."] * bool(self.blank)
+
     def __str__(self) -> str:
-        return "\n".join([*map(str, self), self.checked])
+        return "\n".join([*map(str, self), self.checked, *self.notes])
+
+    def __repr__(self) -> str:
+        """An empty list would pass for an all-clear."""
+        return str(self)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write them to a path or an fsspec URL, whole or not at all."""
-        storage.write_findings(path, vars(self), list(map(_to_plain, self)))
+        checks = list(map(vars, self.checks))
+        storage.write_findings(path, vars(self) | {"checks": checks, "findings": _to_plain(self)})
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Findings":
         """No code in the file is run."""
-        return storage.read_findings(
-            path, lambda facts, each: Findings(map(_from_plain, each), **facts)
+
+        def build(content: dict[str, Any]) -> Findings:
+            checks = [Check(**_with_tuples(each)) for each in content.pop("checks")]
+            return Findings(map(_from_plain, content.pop("findings")), checks=checks, **content)
+
+        return storage.read_findings(path, build)
+
+
+def name_of(target: int | None, names: Mapping[int, str]) -> str:
+    return "failed" if target is None else names.get(target, f"class {target}")
+
+
+def given_normalisation(mean: Channels | None, std: Channels | None) -> Normalisation | None:
+    return None if mean is None and std is None else Normalisation(*checked_colours(mean, std))
+
+
+def with_carriers(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcut]:
+    """Scans all the images once. That needs no model."""
+
+    def scan() -> tuple[int, list[list[tuple[Example, Spot]]]]:
+        total, found = 0, [[] for _ in shortcuts]  # type: ignore[var-annotated]
+        for examples, images in in_batches(source.scan()):
+            total += len(examples)
+            for each, carriers in zip(shortcuts, found, strict=True):
+                pixels = Normalisation(each.mean, each.std).to_pixels(images.to(source.device))
+                spots = [
+                    x
+                    for some in pixels.split(source.batch(pixels.shape))
+                    for x in each.cue.spot(some)
+                ]
+                carriers += [pair for pair in zip(examples, spots, strict=True) if pair[1]]
+        return total, found
+
+    if not shortcuts:
+        return []
+    totals, by_process = zip(*source.gather(scan), strict=True)
+    done = []
+    for at, each in enumerate(shortcuts):
+        carriers = source.placed([pair for found in by_process for pair in found[at]])
+        carriers.sort(key=lambda pair: (pair[0].index is None, pair[0].index or 0, pair[0].key))
+        facts: dict[str, Any] = {
+            "carriers": [example.index for example, _ in carriers],
+            "names": [example.file for example, _ in carriers],
+            "images": sum(totals),
+            "boxes": [spot for _, spot in carriers if isinstance(spot, tuple)] or None,
+        }
+        done.append(replace(each, **facts))
+    return done
+
+
+def retest(
+    shortcuts: Sequence[Shortcut],
+    source: Source,
+    class_names: Sequence[str] | None,
+    normalisation: Normalisation | None,
+) -> list[Shortcut]:
+    """The same questions, of another model and other images."""
+    first, tested = shortcuts[0], []
+    sample = Sample(source, drawn(source), normalisation or Normalisation(first.mean, first.std))
+    if sample.shape[0] != first.shape[0]:
+        raise ValueError(
+            f"The finding has {first.shape[0]} channels, and the images have {sample.shape[0]}."
         )
+    if not (normalisation or 1 / OTHER_SPREAD < sample.spread / first.spread < OTHER_SPREAD):
+        raise ValueError(
+            "These images seem to be normalised otherwise than the finding's. Give their mean and "
+            "std, or mean=finding.mean and std=finding.std if they are normalised alike."
+        )
+    for each in shortcuts:
+        target, names = (
+            _target_in(each, class_names, source.classes),
+            dict(enumerate(class_names or ())),
+        )
+        names = names or ({target: each.label} if each.is_named else {})
+        trial = Trial(sample, target, each.cue.resized(each.shape[1:], sample.shape[1:]))
+        check = Check.of(trial, names, len(shortcuts))
+        tested.append(Shortcut.from_trial(trial, check, names))
+    return with_carriers(tested, source)
 
 
-def _to_plain(shortcut: Shortcut) -> dict[str, Any]:
-    content = {each.name: getattr(shortcut, each.name) for each in fields(shortcut)}
-    content |= content.pop("effects")._asdict() | {"kind": shortcut.kind}
-    content |= {f"cue_{name}": value for name, value in vars(content.pop("cue")).items()}
-    return {
-        key: value.numpy() if isinstance(value, Tensor) else value for key, value in content.items()
-    }
+def _target_in(shortcut: Shortcut, class_names: Sequence[str] | None, classes: int) -> int:
+    targets = [shortcut.target]
+    if class_names is not None and shortcut.is_named:
+        named = [
+            at
+            for at, name in enumerate(class_names)
+            if name.casefold() == shortcut.label.casefold()
+        ]
+        targets = targets if shortcut.target in named else named
+    if len(targets) != 1 or targets[0] >= classes:
+        raise ValueError(
+            f"The finding is of {shortcut.label}, and this model has no one class of that name or "
+            "number. Give it the class names that the finding was made with."
+        )
+    return targets[0]
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, Shortcut | Cue):
+        plain = {each.name: _to_plain(getattr(value, each.name)) for each in fields(value)}
+        return plain if isinstance(value, Shortcut) else {"type": type(value).__name__, **plain}
+    if isinstance(value, Exhibit):
+        return value._asdict() | {"images": (255 * value.images.clamp(0, 1)).round().byte().numpy()}
+    if isinstance(value, list):
+        return list(map(_to_plain, value))
+    return value.numpy() if isinstance(value, Tensor) else value
 
 
 def _from_plain(content: dict[str, Any]) -> Shortcut:
-    content = {k: torch.from_numpy(v) if hasattr(v, "dtype") else v for k, v in content.items()}
-    kind = KINDS[content["kind"]]
-    content["cue"] = kind(*[content[f"cue_{each.name}"] for each in fields(kind)])
-    content["effects"] = Effects(*[content[name] for name in Effects._fields])
-    shortcut = Shortcut(*[content[each.name] for each in fields(Shortcut)])
-    return replace(
-        shortcut,
-        boxes=shortcut.boxes and list(map(tuple, content["boxes"])),
-        class_names={int(key): name for key, name in shortcut.class_names.items()},
-        mean=shortcut.mean and tuple(shortcut.mean),
-        std=shortcut.std and tuple(shortcut.std),
-    )
+    cue = {k: torch.from_numpy(v) if hasattr(v, "dtype") else v for k, v in content["cue"].items()}
+    content["cue"] = cue_class(str(cue.pop("type")))(**cue)
+    content["exhibits"] = [
+        Exhibit(**each | {"images": torch.from_numpy(each["images"]) / 255})
+        for each in content["exhibits"]
+    ]
+    content["boxes"] = content["boxes"] and list(map(tuple, content["boxes"]))
+    return Shortcut(**_with_tuples(content))
+
+
+def _with_tuples(content: dict[str, Any]) -> dict[str, Any]:
+    names = content.keys() & {"interval", "mean", "std", "shape"}
+    return content | {name: content[name] and tuple(content[name]) for name in names}

@@ -1,22 +1,12 @@
-"""Saved formats and their migrations. It deals in plain data, and knows no class of results."""
+"""Saved formats and their migrations, as plain data. Nothing else knows of old versions."""
 
-from .archive import UnknownContent
-from .bits import pack_bits, unpack_bits
-from .files import atomic_write, claim_folder
+from .files import AnyPath, UnknownContent, atomic_write, claim_folder, pack_bits, unpack_bits
 from .findings import read_findings, write_findings
+from .runs import STATE, Record, read_record, read_state, write_record
 from .sets import ARRAYS, SUFFIX, keys_of, read_set, write_set
 
 __all__ = [
-    "ARRAYS",
-    "SUFFIX",
-    "UnknownContent",
-    "atomic_write",
-    "claim_folder",
-    "keys_of",
-    "pack_bits",
-    "read_findings",
-    "read_set",
-    "unpack_bits",
-    "write_findings",
-    "write_set",
-]
+    "ARRAYS", "STATE", "SUFFIX", "AnyPath", "Record", "UnknownContent", "atomic_write",
+    "claim_folder", "keys_of", "pack_bits", "read_findings", "read_record", "read_set",
+    "read_state", "unpack_bits", "write_findings", "write_record", "write_set",
+]  # fmt: skip

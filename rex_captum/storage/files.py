@@ -1,22 +1,79 @@
-"""Files that are whole or absent, on a disk or behind an fsspec URL."""
+"""Files that are whole or absent, on a disk or behind an fsspec URL, and what they hold."""
 
+import base64
 import io
+import json
+import math
 import os
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias, TypeVar
+from zipfile import BadZipFile
 
+import numpy as np
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+T = TypeVar("T")
+AnyPath: TypeAlias = str | os.PathLike[str]  # or an fsspec URL
+_DAMAGE = (
+    BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error,
+)  # fmt: skip
 
-def is_url(path: str | os.PathLike[str]) -> bool:
+
+class UnknownContent(Exception):
+    """The file is sound, but names something that this program lacks."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """Most are a NumPy archive with a JSON header, and no pickle."""
+
+    noun: str
+    version: int
+
+    def write(self, path: AnyPath, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+        header = {"format": f"rex-captum {self.noun}", "version": self.version} | header
+        with atomic_write(path) as file:
+            np.savez_compressed(file, header=np.array(json.dumps(header)), **arrays)
+
+    def read(
+        self, path: AnyPath, build: Callable[[dict[str, Any], Mapping[str, np.ndarray]], T]
+    ) -> T:
+        """What `build` makes of the header and the arrays."""
+        with open_to_read(path) as file:
+            try:
+                archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+                header = json.loads(archive["header"].item())
+                if header["format"] != f"rex-captum {self.noun}":
+                    raise ValueError("unknown format")
+                if header["version"] <= self.version:
+                    return build(header, archive)
+            except UnknownContent as error:
+                raise ValueError(f"{path} holds {error}") from error
+            except _DAMAGE as error:
+                raise ValueError(
+                    f"{path} is damaged, or is not a saved {self.noun} ({error}). "
+                    "Restore it from a copy, or make it again."
+                ) from error
+        raise self.too_new(path, header["version"])
+
+    def too_new(self, what: object, version: int) -> ValueError:
+        return ValueError(
+            f"{what} has format version {version}, and this rex-captum reads up to "
+            f"version {self.version}. Upgrade to a newer rex-captum."
+        )
+
+
+def is_url(path: AnyPath) -> bool:
     return "://" in os.fspath(path)
 
 
-def open_to_read(path: str | os.PathLike[str]) -> BinaryIO:
+def open_to_read(path: AnyPath) -> BinaryIO:
     if is_url(path):
         system, place = url_to_fs(path)
         return io.BytesIO(system.cat_file(place))
@@ -33,7 +90,7 @@ def claim_folder(path: str) -> bool:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: AnyPath) -> Iterator[BinaryIO]:
     """A file that appears under `path` only once it is whole."""
     if is_url(path):  # an object store shows nothing of an upload until it has finished
         yield (buffer := io.BytesIO())
@@ -52,3 +109,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def pack_bits(mask: np.ndarray) -> str:
+    """As short text, for JSON headers and checkpoints."""
+    return base64.b64encode(zlib.compress(np.packbits(mask).data)).decode()
+
+
+def unpack_bits(text: str, shape: Sequence[int]) -> np.ndarray:
+    packed = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)
+    return np.unpackbits(packed, count=math.prod(shape)).reshape(shape).astype(bool)

@@ -1,6 +1,5 @@
 """The saved form of an explanation set. docs/saved-format.md describes it."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..config import REXConfig
-from .archive import Format
+from .files import AnyPath, Format
 
 T = TypeVar("T")
 FORMAT = Format("explanation set", 2)
@@ -26,7 +25,7 @@ def keys_of(key: str, count: int) -> list[str]:
     return [f"{key}.{at + 1}" if at else key for at in range(count)]
 
 
-def write_set(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
+def write_set(path: AnyPath, content: Mapping[str, Any]) -> None:
     """`content` has the `ARRAYS`, the `FACTS` as JSON values, `config`, and `sides` like itself."""
     arrays = {name: np.asarray(content[name]) for name in ARRAYS}
     for number, side in enumerate(content["sides"]):
@@ -34,7 +33,7 @@ def write_set(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
     FORMAT.write(path, _header(content) | {"sides": list(map(_header, content["sides"]))}, arrays)
 
 
-def read_set(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> T:
+def read_set(path: AnyPath, build: Callable[[dict[str, Any]], T]) -> T:
     """What `build` makes of the content, in today's version."""
 
     def joined(header: dict[str, Any], archive: Mapping[str, np.ndarray]) -> T:
@@ -46,6 +45,11 @@ def read_set(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T])
         return build(_facts(header) | _arrays(archive, "", image) | {"sides": sides})
 
     return FORMAT.read(path, joined)
+
+
+def read_facts(path: AnyPath) -> dict[str, Any]:
+    """The same without the arrays, which is much quicker."""
+    return FORMAT.read(path, lambda header, _: _facts(header))
 
 
 def _header(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,10 +71,15 @@ def _facts(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    """It did not tell a single output's side from a class."""
+    """It did not tell a single output's side from a class, and had None for default parts."""
     kind = "label" if header["config"].get("multilabel") else "class"
     goal = {"kind": kind, "index": header["target"]}
-    return header | dict.fromkeys(SINCE_VERSION_2) | {"goal": goal}
+    origin = {"version": "0.1.0"} | header["origin"]
+    if "model_sha256" in origin:  # the command's, which scaled every deep file alike
+        origin["pixel_range"] = [0.0, 65535.0]
+        origin["removal"] = origin["removal"] or "baselines"
+        origin["ranking"] = origin["ranking"] or "responsibility"
+    return header | dict.fromkeys(SINCE_VERSION_2) | {"goal": goal, "origin": origin}
 
 
 def _arrays(archive: Mapping[str, np.ndarray], prefix: str, image: np.ndarray) -> dict[str, Any]:

@@ -78,7 +78,7 @@ class Box(Target):
                     f"The box {(left, top, right, bottom)} does not fit an input that is {width} "
                     f"wide and {height} high. Give x1, y1, x2, y2 in the input's pixels."
                 )
-        return _Reader(targets, ends.whole)
+        return _BoxReader(targets, ends.whole)
 
 
 def boxes_in(table: Tensor, threshold: float) -> list[Box]:
@@ -98,7 +98,7 @@ def _refuse_other_units(tables: Tensor) -> None:
         raise ValueError("The detector's boxes lie between 0 and 1. Scale them to pixels.")
 
 
-class _Reader(Condition):
+class _BoxReader(Condition):
     def __init__(self, targets: Sequence[Box], like: Tensor) -> None:
         self.targets = targets
         self._rows = like.new_tensor([(*x.box, x.label, x.threshold, x.iou) for x in targets])

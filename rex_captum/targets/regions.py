@@ -85,10 +85,10 @@ class Region(Target):
                 )
         pixels = torch.cat([cls.steady(each).view(len(each), outputs, -1) for each in ends[:2]])
         head = Head.of(pixels.mT.reshape(-1, outputs), ends.lineage, config, config.multilabel)
-        return _Reader(targets, head, ends.whole, config.multilabel)
+        return _RegionReader(targets, head, ends.whole, config.multilabel)
 
 
-class _Reader(Condition):
+class _RegionReader(Condition):
     def __init__(self, asked: Sequence[Region], head: Head, like: Tensor, multilabel: bool) -> None:
         self.targets, self._head, self._multilabel = asked, head, multilabel and head.outputs > 1
         weights = torch.stack([each.weights(like.shape[2:]).flatten() for each in asked])

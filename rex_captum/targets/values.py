@@ -43,10 +43,10 @@ class Value(Target):
 
     @classmethod
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
-        return _Reader(targets, widened(ends.whole))
+        return _ValueReader(targets, widened(ends.whole))
 
 
-class _Reader(Condition):
+class _ValueReader(Condition):
     def __init__(self, asked: Sequence[Value], whole: Tensor) -> None:
         for each in asked:
             require_output(each, each.index, whole.shape[1])

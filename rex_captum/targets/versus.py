@@ -43,10 +43,10 @@ class Versus(Target):
     @classmethod
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
         head = Head.of(torch.cat(ends[:2]), ends.lineage, config, config.multilabel)
-        return _Reader(targets, head, ends.whole, config.multilabel)
+        return _VersusReader(targets, head, ends.whole, config.multilabel)
 
 
-class _Reader(Condition):
+class _VersusReader(Condition):
     def __init__(
         self, asked: Sequence[Versus], head: Head, whole: Tensor, multilabel: bool
     ) -> None:

@@ -23,7 +23,7 @@ from training import KEYS, Net, Steps, failures, ids, loader, monitor, trainer
 
 from rex_captum import ExplanationSet
 from rex_captum.callbacks import REXCallback
-from rex_captum.callbacks.sample import fingerprints
+from rex_captum.loading.datasets import fingerprints
 from rex_captum.metrics import ExplanationCount
 
 PICTURES = {"rex/explanations", "rex/class_maps", "rex/count_histogram"}

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from training import Net, dataset, failures, ids, loader, monitor, trainer
 
 from rex_captum import ExplanationSet, REXConfig
-from rex_captum.callbacks.sample import fingerprints
+from rex_captum.loading.datasets import fingerprints
 
 
 def test_the_sample_covers_the_classes_whatever_the_order():

@@ -14,7 +14,7 @@ from PIL import Image
 
 from rex_captum import ExplanationSet
 from rex_captum.cli import main
-from rex_captum.cli.lock import locked
+from rex_captum.folder import RunFolder
 
 MODEL = "--model net.py:build --size 16 --mean 0 0 0 --std 1 --class-names names.txt --out out"
 BOTH = {"photos/green.png": "green", "photos/red.png": "red"}
@@ -214,7 +214,7 @@ def test_a_damaged_result_is_redone_on_request_and_a_lost_picture_at_once(explai
 
 
 def test_a_second_run_at_once_is_refused(explain):
-    with locked(Path("out")):
+    with RunFolder("out").locked():
         assert "Another run" in explain(status=1)
         assert "Another run" in explain(status=1)
     explain()

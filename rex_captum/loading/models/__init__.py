@@ -10,9 +10,9 @@ from ..class_names import read_class_names
 from ..text import read_text
 from ..weights import load_weights
 from . import from_hugging_face, from_onnx, from_python, from_timm, from_torchvision
-from .base import Model, ModelOptions, scaled_to
+from .base import LoadedModel, ModelOptions, scaled_to
 
-__all__ = ["Model", "ModelOptions", "load_model"]
+__all__ = ["LoadedModel", "ModelOptions", "load_model"]
 
 # By the form of --model, whose group is the name that the loader gets.
 LOADERS = {
@@ -24,7 +24,7 @@ LOADERS = {
 }
 
 
-def load_model(options: ModelOptions) -> Model:
+def load_model(options: ModelOptions) -> LoadedModel:
     names = None if options.class_names is None else read_class_names(options.class_names)
     if options.size is not None and (len(options.size) > 2 or min(options.size) < 1):
         raise ValueError("--size takes a side, or a height and a width, in pixels.")
@@ -48,7 +48,7 @@ def load_model(options: ModelOptions) -> Model:
     return replace(model, mean=mean, std=std, device=device)
 
 
-def _built(options: ModelOptions, classes: dict[str, int]) -> Model:
+def _built(options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     spec = f"hf:{options.model}" if Path(options.model, "config.json").is_file() else options.model
     for form, load in LOADERS.items():
         if match := re.fullmatch(form, spec):

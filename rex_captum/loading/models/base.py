@@ -36,7 +36,7 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     name: str
     network: nn.Module
     crop: Callable[[Image.Image], Tensor] | None  # to the input's size, with values in 0 to 1

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .base import Model, ModelOptions, optional
+from .base import LoadedModel, ModelOptions, optional
 
 
-def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
+def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     transformers, safe = optional("transformers", "hf"), {"trust_remote_code": False}
     transformers.logging.set_verbosity_error()  # what matters of its advice is checked below
     try:
@@ -51,7 +51,7 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
     )
     names = [config.id2label.get(at, f"class {at}") for at in range(max(config.id2label) + 1)]
     crop = _Processed(processor, mean, std)
-    return Model(options.model, network.float(), crop, mean, std, names, "hf")
+    return LoadedModel(options.model, network.float(), crop, mean, std, names, "hf")
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .base import Model, ModelOptions, optional, require_flags, scaled_to
+from .base import LoadedModel, ModelOptions, optional, require_flags, scaled_to
 
 TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8"}
 
 
-def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
+def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     runtime, source = optional("onnxruntime", "onnx"), hashlib.sha256(Path(name).read_bytes())
     require_flags(options, "An ONNX model", "mean", "std")
     if options.weights is not None:
@@ -30,10 +30,10 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
         raise ValueError(f"{name} takes {channels} channels. Give --mean a value for each.")
     if not all(isinstance(each, int) for each in size):
         require_flags(options, "An ONNX model that takes any size", "size")
-        return Model(name, network, None, (), (), None, source.hexdigest())
+        return LoadedModel(name, network, None, (), (), None, source.hexdigest())
     if options.size and [options.size[0], options.size[-1]] != size:
         raise ValueError(f"{name} takes only the size {size}. Leave out --size.")
-    return Model(name, network, scaled_to(*size), (), (), None, source.hexdigest())
+    return LoadedModel(name, network, scaled_to(*size), (), (), None, source.hexdigest())
 
 
 class _Session(nn.Module):

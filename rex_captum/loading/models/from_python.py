@@ -7,10 +7,10 @@ from pathlib import Path
 
 from torch import nn
 
-from .base import Model, ModelOptions, require_flags
+from .base import LoadedModel, ModelOptions, require_flags
 
 
-def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
+def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     file, _, function = name.rpartition(":")
     require_flags(options, "Your own model", "size", "mean", "std")
     source = hashlib.sha256(Path(file).read_bytes() + function.encode()).hexdigest()
@@ -19,4 +19,4 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
     network = build() if callable(build) else None
     if not isinstance(network, nn.Module):
         raise ValueError(f"{file} needs a function {function}() that returns a torch.nn.Module.")
-    return Model(options.model, network, None, (), (), None, source)
+    return LoadedModel(options.model, network, None, (), (), None, source)

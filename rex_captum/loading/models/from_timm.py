@@ -1,9 +1,9 @@
 """timm's classifiers."""
 
-from .base import Model, ModelOptions, optional
+from .base import LoadedModel, ModelOptions, optional
 
 
-def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
+def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     from torchvision import transforms
 
     timm = optional("timm", "timm")
@@ -21,6 +21,6 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
         info = timm.data.ImageNetInfo(subset)
         names = [info.index_to_description(i).split(",")[0] for i in range(info.num_classes())]
     spec = f"timm:{name}"
-    return Model(
+    return LoadedModel(
         spec, network, transforms.Compose(steps), inputs["mean"], inputs["std"], names, spec
     )

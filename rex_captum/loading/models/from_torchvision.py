@@ -6,13 +6,13 @@ from typing import Any
 from PIL import Image
 from torch import Tensor, nn
 
-from .base import Model, ModelOptions
+from .base import LoadedModel, ModelOptions
 
 # Their pretrained forms rescale the input, and have extra heads that only training uses.
 AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.",), "googlenet": ("aux1.", "aux2.")}
 
 
-def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
+def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     from torchvision import models, transforms
 
     is_detector = name in models.list_models(models.detection)
@@ -29,7 +29,7 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
     arguments: dict[str, Any] = dict(classes, weights=weights if pretrained else None)
     if is_detector:  # which scales and normalises its images itself
         detector: Any = _built(name, arguments | {"weights_backbone": None})
-        return Model(
+        return LoadedModel(
             spec, detector, _Whole(detector.transform.max_size), (0, 0, 0), (1, 1, 1), names, source
         )
     if not pretrained and name in AUXILIARY_HEADS:
@@ -44,7 +44,9 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> Model:
         transforms.Compose(steps),
         AUXILIARY_HEADS.get(name, ()),
     )
-    return Model(spec, network, crop, preset.mean, preset.std, names, source, unused_weights=unused)
+    return LoadedModel(
+        spec, network, crop, preset.mean, preset.std, names, source, unused_weights=unused
+    )
 
 
 def _built(name: str, arguments: dict[str, Any]) -> nn.Module:

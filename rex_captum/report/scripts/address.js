@@ -11,17 +11,17 @@ function addressWith(changes, base = address()) {
 function currentView() {
   const { search = "", image = "", sort = "", order = "", ...rest } = address();
   const run = report.runs[+rest.run] ?? report.runs.at(-1);
-  const moment = run.moments[+rest.epoch] ?? run.moments.at(-1);
+  const snapshot = run.snapshots[+rest.epoch] ?? run.snapshots.at(-1);
   const others = report.runs.filter((each) => each !== run);
-  const shares = (other) => other.moments.at(-1).sets.some((set) => moment.images.has(set.image));
+  const shares = (other) => other.snapshots.at(-1).sets.some((set) => snapshot.images.has(set.image));
   const from = others.find((each) => each === report.runs[+rest.from])
     ?? others.find(shares) ?? (report.compares ? others[0] : undefined);
-  return { moment, from, search, image, sort, order, class: rest.class ?? "", show: rest.show ?? "" };
+  return { snapshot, from, search, image, sort, order, class: rest.class ?? "", show: rest.show ?? "" };
 }
 
 function link(view, attributes, ...children) {
   return make("a", { href: addressWith(view, {}), ...attributes }, ...children);
 }
 
-const toImage = (set) => ({ ...set.moment.address, image: set.image });
-const toList = (moment, changes) => ({ ...moment.address, ...changes });
+const toImage = (set) => ({ ...set.snapshot.address, image: set.image });
+const toList = (snapshot, changes) => ({ ...snapshot.address, ...changes });

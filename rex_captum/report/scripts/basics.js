@@ -51,10 +51,10 @@ function isSameAnswer(sets, others) {
   return sets.length === others.length && sets.every((set) => count(sets, set) === count(others, set));
 }
 
-report.runs.forEach((run, number) => run.moments.forEach((moment, epoch) => {
-  Object.assign(moment, { run, address: { run: number, epoch }, images: groupBy(moment.sets, "image") });
-  const carriers = new Set(moment.shortcuts.flatMap((each) => each.carriers));
-  for (const set of moment.sets) {
-    Object.assign(set, { moment, isCarrier: carriers.has(set.name), file: set.name.split(/[/\\]/).pop() });
+report.runs.forEach((run, number) => run.snapshots.forEach((snapshot, epoch) => {
+  Object.assign(snapshot, { run, address: { run: number, epoch }, images: groupBy(snapshot.sets, "image") });
+  const carriers = new Set(snapshot.shortcuts.flatMap((each) => each.carriers));
+  for (const set of snapshot.sets) {
+    Object.assign(set, { snapshot, isCarrier: carriers.has(set.name), file: set.name.split(/[/\\]/).pop() });
   }
 }));

@@ -47,25 +47,25 @@ function details(set) {
 }
 
 function timeline(run, image, current) {
-  const moments = run.moments.filter((each) => each.images.has(image));
-  const cards = moments.flatMap((moment, at) => moment.images.get(image).map((set) => {
-    const element = card(set, moment.title || run.name);
-    if (at && !isSameAnswer(moments[at - 1].images.get(image), moment.images.get(image))) {
+  const snapshots = run.snapshots.filter((each) => each.images.has(image));
+  const cards = snapshots.flatMap((snapshot, at) => snapshot.images.get(image).map((set) => {
+    const element = card(set, snapshot.title || run.name);
+    if (at && !isSameAnswer(snapshots[at - 1].images.get(image), snapshot.images.get(image))) {
       element.append(make("div", { class: "wrong" }, "The label changed"));
     }
-    if (moment === current) element.setAttribute("aria-current", "true");
+    if (snapshot === current) element.setAttribute("aria-current", "true");
     return element;
   }));
   if (!cards.length) return [];
-  const shape = isWide(moments[0].images.get(image)[0]) ? "cards wide" : "cards";
+  const shape = isWide(snapshots[0].images.get(image)[0]) ? "cards wide" : "cards";
   return [report.runs.length > 1 && make("h3", {}, run.name), make("div", { class: shape }, cards)];
 }
 
-function showImage({ moment, image }) {
-  const everywhere = report.runs.flatMap((run) => run.moments).filter((each) => each.images.has(image));
-  const sets = moment.images.get(image) ?? [];
+function showImage({ snapshot, image }) {
+  const everywhere = report.runs.flatMap((run) => run.snapshots).filter((each) => each.images.has(image));
+  const sets = snapshot.images.get(image) ?? [];
   const names = new Set((sets.length ? sets : everywhere[0]?.images.get(image) ?? []).map((set) => set.name));
-  const isElsewhere = everywhere.some((each) => each !== moment);
+  const isElsewhere = everywhere.some((each) => each !== snapshot);
   show("image",
     make("a", { href: addressWith({ image: "" }), class: "back" }, "← Back to the list"),
     make("h2", { id: "image-title", tabindex: -1 }, [...names].join(", ") || "This report has no such image."),
@@ -73,5 +73,5 @@ function showImage({ moment, image }) {
     !sets.length && isElsewhere && make("p", {}, "It was not explained in this epoch or run."),
     sets.map(details),
     isElsewhere && make("section", { id: "timeline" }, make("h2", {}, "Through all epochs and runs"),
-      report.runs.flatMap((run) => timeline(run, image, moment))));
+      report.runs.flatMap((run) => timeline(run, image, snapshot))));
 }

@@ -17,37 +17,37 @@ const MOST_NAMED = 20;
 const BLOCK = 120;
 
 // A search covers every image, also those that only another epoch or run has.
-function searchable(moment) {
-  const images = new Map(moment.images);
-  for (const other of report.runs.flatMap((run) => run.moments).reverse()) {
+function searchable(snapshot) {
+  const images = new Map(snapshot.images);
+  for (const other of report.runs.flatMap((run) => run.snapshots).reverse()) {
     for (const [image, sets] of other.images) if (!images.has(image)) images.set(image, sets);
   }
   return [...images.values()].flat();
 }
 
 function showList(view) {
-  const { moment } = view;
+  const { snapshot } = view;
   const plain = (text) => text.normalize().toLowerCase();
   const wanted = plain(view.search.trim());
   const isFound = (name) => plain(name).includes(wanted);
   const isOfClass = (set) =>
     !view.class || set.label === view.class || (view.show === "mistakes" && set.truth === view.class);
   const [fits, key] = [FILTERS[view.show] ?? (() => true), SORT_KEYS[view.sort] ?? (() => 0)];
-  const all = wanted ? searchable(moment) : moment.sets;
+  const all = wanted ? searchable(snapshot) : snapshot.sets;
   const sets = all.filter((set) => isFound(set.name) && isOfClass(set) && fits(set))
     .sort((a, b) => key(a) - key(b) || natural(a.file, b.file) || natural(a.name, b.name));
   if (view.order === "falling") sets.reverse();
 
   const listed = new Set(all.map((set) => set.name));
-  const carriers = moment.shortcuts.flatMap((each) => each.carriers)
+  const carriers = snapshot.shortcuts.flatMap((each) => each.carriers)
     .filter((name) => wanted && isFound(name) && !listed.has(name));
-  const noun = moment.sets.length > moment.images.size && moment.sets[0].place ? "target" : "image";
+  const noun = snapshot.sets.length > snapshot.images.size && snapshot.sets[0].place ? "target" : "image";
   byId("shown").textContent = `${sets.length.toLocaleString("en")} of ${plural(all.length, noun)}`;
   show("hint",
-    !sets.length && ["No image fits. ", link(toList(moment), {}, "Show all"), ". "],
+    !sets.length && ["No image fits. ", link(toList(snapshot), {}, "Show all"), ". "],
     carriers.length > 0 && `Not explained, but carrying a shortcut: ${carriers.slice(0, MOST_NAMED).join(", ")}`,
     carriers.length > MOST_NAMED && ` and ${carriers.length - MOST_NAMED} more`);
-  byId("images").classList.toggle("wide", isWide(moment.sets[0]));
+  byId("images").classList.toggle("wide", isWide(snapshot.sets[0]));
   const blocks = Array.from({ length: Math.ceil(sets.length / BLOCK) }, (_, at) =>
     make("div", { class: "cards" }, sets.slice(at * BLOCK, (at + 1) * BLOCK).map((set) => card(set))));
   show("images", blocks);

@@ -5,21 +5,21 @@ let drawn = {};
 
 function draw() {
   const view = currentView();
-  const { moment } = view;
+  const { snapshot } = view;
   const hasChanged = (...names) => names.some((name) => view[name] !== drawn[name]);
-  control("run").value = moment.address.run;
-  Object.assign(control("epoch"), { max: moment.run.moments.length - 1, value: moment.address.epoch });
-  byId("epochs").hidden = moment.run.moments.length < 2;
-  byId("moment").textContent = control("epoch").ariaValueText = moment.title;
+  control("run").value = snapshot.address.run;
+  Object.assign(control("epoch"), { max: snapshot.run.snapshots.length - 1, value: snapshot.address.epoch });
+  byId("epochs").hidden = snapshot.run.snapshots.length < 2;
+  byId("snapshot").textContent = control("epoch").ariaValueText = snapshot.title;
   for (const name of FILTER_NAMES) control(name).value = view[name];
   [byId("overview").hidden, byId("image").hidden] = [Boolean(view.image), !view.image];
-  showMade(moment);
+  showMade(snapshot);
   if (view.image) {
     showImage(view);
   } else {
-    if (hasChanged("moment", "from")) showComparison(view);
-    if (hasChanged("moment")) [showVerdict, showClasses].forEach((part) => part(moment));
-    if (hasChanged("moment", ...FILTER_NAMES)) showList(view);
+    if (hasChanged("snapshot", "from")) showComparison(view);
+    if (hasChanged("snapshot")) [showVerdict, showClasses].forEach((part) => part(snapshot));
+    if (hasChanged("snapshot", ...FILTER_NAMES)) showList(view);
     drawn = view;
   }
   drawFrames();
@@ -98,7 +98,7 @@ function onClick(event) {
 }
 
 function start() {
-  const labels = new Set(report.runs.flatMap((run) => run.moments).flatMap((x) => x.classes.map((row) => row.label)));
+  const labels = new Set(report.runs.flatMap((run) => run.snapshots).flatMap((x) => x.classes.map((row) => row.label)));
   control("class").append(new Option("all", ""), ...[...labels].sort(natural).map((each) => new Option(each, each)));
   control("run").append(...report.runs.map((run, number) => new Option(run.name, number)));
   byId("runs").hidden = report.runs.length < 2;

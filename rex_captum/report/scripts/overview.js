@@ -3,8 +3,8 @@
 const CROPS = 12;
 const CLASSES_SHOWN = 10;
 
-function finding(each, moment) {
-  const explained = groupBy(moment.sets, "name");
+function finding(each, snapshot) {
+  const explained = groupBy(snapshot.sets, "name");
   const carrier = (name) =>
     make("li", {}, explained.has(name) ? link(toImage(explained.get(name)[0]), {}, name) : name);
   const strip = ({ title, pictures, captions }) => [
@@ -14,19 +14,18 @@ function finding(each, moment) {
   ];
   return make("div", { class: "finding" },
     make("p", {}, each.sentence),
-    make("p", { class: "note" }, `A change of the same size that lacks it turns ${percent(each.control)}.`),
+    make("p", { class: "note" }, each.advice),
     each.strips.flatMap(strip),
     make("details", {}, make("summary", {}, `Its ${plural(each.carriers.length, "carrier")}`),
       make("ul", {}, each.carriers.toSorted(natural).map(carrier))));
 }
 
-function showVerdict(moment) {
+function showVerdict(snapshot) {
   const unchecked = "These sets were not searched for shortcuts. For a classifier of images, " +
     "rex-captum audit and the callback do that.";
-  const limits = moment.checked && !moment.shortcuts.length &&
-    make("p", { class: "note" }, "Backgrounds, and cues that never look the same twice, cannot be found this way.");
-  show("verdict", moment.shortcuts.map((each) => finding(each, moment)),
-    make("p", {}, moment.checked ?? unchecked), limits);
+  show("verdict", snapshot.shortcuts.map((each) => finding(each, snapshot)),
+    make("p", {}, snapshot.checked ?? unchecked),
+    snapshot.notes.map((note) => make("p", { class: "note" }, note)));
 }
 
 function classFacts({ accuracy, luck }, sets) {
@@ -42,7 +41,7 @@ function classFacts({ accuracy, luck }, sets) {
   ].map((facts) => make("p", {}, facts.filter(Boolean).join(", ")));
 }
 
-function classRow(row, sets, moment) {
+function classRow(row, sets, snapshot) {
   // Every image's smallest explanation comes before any image's second.
   const crops = sets
     .flatMap((set) => set.explanations.map((each, rank) => ({ set, each, rank })))
@@ -52,7 +51,7 @@ function classRow(row, sets, moment) {
   const leans = row.leans && make("p", { class: "leans wrong" },
     make("img", { src: report.pictures[row.leans.map], class: "coarse", alt: "" }),
     `Leans on one place: ${percent(row.leans.share)} lies in one of 64`);
-  const view = toList(moment, { class: row.label, show: sets.length ? "" : "mistakes" });
+  const view = toList(snapshot, { class: row.label, show: sets.length ? "" : "mistakes" });
   return make("div", { class: "class" },
     make("div", {},
       make("h3", {}, link(view, {}, row.label), make("span", { class: "note" }, ` ${plural(groupBy(sets, "image").size, "image")}`)),
@@ -60,15 +59,15 @@ function classRow(row, sets, moment) {
     make("div", { class: "crops" }, crops));
 }
 
-function showClasses(moment) {
-  const byLabel = groupBy(moment.sets, "label");
+function showClasses(snapshot) {
+  const byLabel = groupBy(snapshot.sets, "label");
   const setsOf = (row) => byLabel.get(row.label) ?? [];
-  const isSuspect = (row) => Boolean(row.leans) || moment.shortcuts.some((each) => each.label === row.label);
-  const rows = moment.classes.toSorted((a, b) =>
+  const isSuspect = (row) => Boolean(row.leans) || snapshot.shortcuts.some((each) => each.label === row.label);
+  const rows = snapshot.classes.toSorted((a, b) =>
     isSuspect(b) - isSuspect(a) || setsOf(b).length - setsOf(a).length || natural(a.label, b.label));
-  show("classes", folded(rows.map((row) => classRow(row, setsOf(row), moment)), CLASSES_SHOWN));
+  show("classes", folded(rows.map((row) => classRow(row, setsOf(row), snapshot)), CLASSES_SHOWN));
 }
 
-function showMade(moment) {
-  show("made", Object.entries(moment.made).flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
+function showMade(snapshot) {
+  show("made", Object.entries(snapshot.made).flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 }

@@ -92,7 +92,7 @@ function countOf(set) {
 
 function card(set, title = set.name) {
   const picture = frame(() => outlined(set));
-  const part = set.moment.images.get(set.image).indexOf(set);
+  const part = set.snapshot.images.get(set.image).indexOf(set);
   if (isWide(set)) picture.style.setProperty("--shape", set.size.join("/"));
   return link(toImage(set), { class: "card", title, "data-image": set.image, "data-part": part },
     picture, make("b", {}, title), make("div", {}, verdictOn(set)), countOf(set),

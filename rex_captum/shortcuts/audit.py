@@ -1,0 +1,192 @@
+"""The one audit behind `find_shortcuts`, the callback and the command."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from ..config import REXConfig, checked_config
+from ..drawing import Channels
+from ..loading.datasets import Example
+from ..methods import summed
+from .findings import Check, Findings, Shortcut, given_normalisation, name_of, with_carriers
+from .kinds import CUES, Cue, Untestable
+from .sample import Normalisation, Sample, drawn
+from .sources import DataSource, Source
+from .trials import Trial
+
+FEWEST_IN_CLASS = 8
+ENOUGH_IN_CLASS = 32
+TOO_FEW = f"a class needs {FEWEST_IN_CLASS} images, and as many of other classes. Give more images"
+NO_ROOM = "there was no room for its images this time. Scan more images"
+NOTHING = "nothing of this kind goes with the class"
+CONFIDENT = 0.8
+# Where two cues explain each other, the earlier kind is told, unless the later one's effect is
+# larger by this much for each place between them.
+PLAINER = 0.03
+
+
+def find_shortcuts(
+    model: Callable[..., Any],
+    images: Any,
+    config: REXConfig | None = None,
+    *,
+    class_names: Sequence[str] | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+) -> Findings:
+    """The shortcuts that the model leans on, strongest first, and all that was checked.
+
+    Args:
+        model: A classifier, as for `REX`.
+        images: A tensor (N, C, H, W), a Dataset or a DataLoader, of images as the model takes
+            them. Their labels are used, if they have any.
+        class_names: For sentences and pictures.
+        mean: With `std`, the images' normalisation. By default it is guessed.
+    """
+    source = DataSource(model, images, checked_config(config))
+    findings = audit(source, class_names, given_normalisation(mean, std))
+    if not findings.judged:
+        warnings.warn(str(findings), stacklevel=2)
+    return findings
+
+
+def audit(
+    source: Source,
+    class_names: Sequence[str] | None,
+    normalisation: Normalisation | None,
+    occurring: Mapping[int, int] | None = None,
+) -> Findings:
+    """Every process must call this. `occurring` counts each class, if the source lacks some."""
+    names = {at: str(name) for at, name in enumerate(class_names or ())}
+    sample = Sample(source, drawn(source), normalisation)
+    if class_names is not None and len(names) <= max(sample.classes.values()):
+        raise ValueError(
+            f"class_names has {len(names)} names, but the model gives class "
+            f"{max(sample.classes.values())}. Give one for each."
+        )
+    examples, blank = _all_classified(sample), _blank_class(sample)
+    by_class: dict[int, list[int]] = defaultdict(list, {target: [] for target in occurring or ()})
+    for each in examples:
+        for target in {each.class_by(sample.has_labels), each.class_by(labels=False)}:
+            by_class[target].append(each.key)
+    enough = [target for target, keys in sorted(by_class.items()) if len(keys) >= FEWEST_IN_CLASS]
+    checks: list[Check] = []
+    shortcuts: list[Shortcut] = []
+    for target in by_class.keys() - enough:
+        is_left_out = occurring and occurring.get(target, 0) >= FEWEST_IN_CLASS
+        checks += _untested(target, names, NO_ROOM if is_left_out else TOO_FEW)
+    rounds = [enough] if examples is sample.read else _rounds(enough, source.room)
+    for targets in tqdm(rounds, "Classes", leave=False, delay=10, disable=None):
+        if examples is not sample.read:
+            # A quarter of the room is for other classes.
+            share = 3 * source.room // 4 // len(targets)
+            keys = [key for target in targets for key in by_class[target][:share]]
+            keys += drawn(source)[: source.room - len(keys)]
+            sample = Sample(source, list(dict.fromkeys(keys)), sample.normalisation)
+        some, found = _check(sample, targets, names, len(rounds))
+        checks, shortcuts = checks + some, shortcuts + found
+    return Findings(
+        with_carriers(sorted(shortcuts, key=lambda each: -each.effect), source),
+        source.count(),
+        len({each.target for each in checks if each.verdict != "untested"}),
+        len(by_class),
+        summed((x.label, (x.label == x.prediction, 1)) for x in examples if x.label is not None),
+        sorted(checks, key=lambda each: each.target),
+        None if blank is None else name_of(blank, names),
+    )
+
+
+def _all_classified(sample: Sample) -> list[Example]:
+    """The sample's examples if they are enough for every class, or else all, in a random order."""
+    source = sample.source
+    fewest = min((len(sample.given(target)) for target in range(source.classes)), default=0)
+    if len(source.keys) <= source.room or fewest >= ENOUGH_IN_CLASS:
+        return sample.read
+    examples = {each.key: each for some, _ in source.classified(source.keys) for each in some}
+    return [examples[key] for key in drawn(source, len(source.keys)) if key in examples]
+
+
+def _rounds(targets: list[int], room: int) -> list[list[int]]:
+    size = 3 * room // 4 // ENOUGH_IN_CLASS
+    return [targets[start : start + size] for start in range(0, len(targets), size)]
+
+
+def _blank_class(sample: Sample) -> int | None:
+    zeros = sample.normalisation.to_pixels(torch.zeros(sample.shape, device=sample.source.device))
+    ((answer,),) = sample.answers(list(sample.examples)[:1], lambda _: zeros[None])
+    return int(answer.argmax()) if answer is not None and answer.max() >= CONFIDENT else None
+
+
+def _untested(target: int, names: Mapping[int, str], reason: str) -> list[Check]:
+    kinds = dict.fromkeys(each.kind for each in CUES)
+    return [Check.about(kind, target, names, verdict="untested", reason=reason) for kind in kinds]
+
+
+def _check(
+    sample: Sample, targets: Sequence[int], names: Mapping[int, str], rounds: int
+) -> tuple[list[Check], list[Shortcut]]:
+    """Tries every suspect of these classes. A class and kind gets the gravest of its verdicts."""
+    checks: list[Check] = []
+    trials: list[Trial] = []
+    for target in targets:
+        if min(len(sample.given(target)), len(sample.others(target))) < FEWEST_IN_CLASS:
+            checks += _untested(target, names, TOO_FEW)
+            continue
+        for kind in CUES:
+            check = Check.about(kind.kind, target, names, verdict="cleared", reason=NOTHING)
+            try:
+                trials += [Trial(sample, target, cue) for cue in kind.suspects(sample, target)]
+            except Untestable as error:
+                check = replace(check, verdict="untested", reason=str(error))
+            checks.append(check)
+    tried = {x: Check.of(x, names, rounds * len(trials)) for x in trials}
+    confirmed = [trial for trial, check in tried.items() if check.verdict == "confirmed"]
+    for trial, cause in _shadows(confirmed):
+        told = f"{tried[cause].label}'s {cause.cue.kind} explains it"
+        tried[trial] = replace(tried[trial], reason=told)
+        confirmed.remove(trial)
+    gravest: dict[tuple[int, str], Check] = {}
+    order = ["cleared", "untested", "confirmed"]
+    for check in [*checks, *sorted(tried.values(), key=lambda each: each.effect)]:
+        known = gravest.setdefault((check.target, check.kind), check)
+        if order.index(check.verdict) >= order.index(known.verdict):
+            gravest[check.target, check.kind] = check
+    return list(gravest.values()), [Shortcut.from_trial(x, tried[x], names) for x in confirmed]
+
+
+def _shadows(confirmed: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
+    """Each trial that another one explains, with that other."""
+    kinds: list[type[Cue]] = list(CUES)
+    kept: list[Trial] = []
+    for each in sorted(
+        confirmed, key=lambda x: PLAINER * kinds.index(type(x.cue)) - x.evidence.effect
+    ):
+        if cause := next((one for one in kept if _explains(one, each)), None):
+            yield each, cause
+            continue
+        shadows = [one for one in kept if _explains(each, one)]
+        yield from ((one, each) for one in shadows)
+        kept = [one for one in kept if one not in shadows] + [each]
+
+
+def _explains(cause: Trial, other: Trial) -> bool:
+    """Whether the other loses most of its effect in images from which the cause is removed."""
+    sample, target = other.sample, other.target
+    own, others = (
+        sample.given(target)[:ENOUGH_IN_CLASS],
+        sample.others(target)[: 2 * ENOUGH_IN_CLASS],
+    )
+    carriers = cause.carriers(own + others)
+    if cause.target != target and 3 * len(carriers) < len(own + others):
+        return False
+    part = sample.part(own + others, carriers, cause.cue.remove)
+    try:
+        left = [Trial(part, target, cue) for cue in type(other.cue).suspects(part, target)]
+    except Untestable:
+        return False
+    return all(each.evidence.effect < other.evidence.effect / 2 for each in left)

@@ -1,0 +1,120 @@
+"""Colour: a cast, or more or less saturation, over the whole image."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..sample import Batch, Sample
+from .cue import Cue, Spot, Words
+from .tone import tones
+from .traits import LEAST_CLEAR_SHARE, Boundary, clear_of, goes_with, within_range
+
+LEAST_HUE = 0.25  # the share of a shift that must be more than brightness, which is a tone
+LEAST_SATURATION = 1.6  # as a factor, either way
+
+
+@dataclass(frozen=True, eq=False)
+class Colour(Cue):
+    """A mixing of the channels.
+
+    Attributes:
+        mix: A row for each channel: what it takes of each, and last what is added to that.
+        opposite: The same the other way, which is the control.
+        direction: With `level`, tells a carrier by its `_features`.
+    """
+
+    noun: str
+    mix: Tensor
+    opposite: Tensor
+    direction: Tensor
+    level: float
+    kind = "colour"
+    threshold = 0.35  # colour is often part of what a class really is
+
+    @property
+    def words(self) -> Words:
+        advice = "Correct the colour of those files, or vary it at random in training."
+        return Words(self.noun, "Added to other classes", "The opposite change", advice)
+
+    @classmethod
+    def suspects(cls, sample: Sample, target: int) -> Iterator["Colour"]:
+        if (channels := sample.shape[0]) == 1:
+            return
+        keys = sample.given(target), sample.others(target)
+        own, others = (sample.measured(each, _features) for each in keys)
+        same = torch.eye(channels)
+
+        def tones_of(features: Tensor) -> Tensor:
+            return features[:, :-1].unflatten(1, (-1, channels))
+
+        def hues(features: Tensor) -> Tensor:
+            # The extremes tell carriers apart best. A patch moves them too, so they make no cast.
+            bulk = tones_of(features)[:, 1:-1].mean(1)
+            return bulk - bulk.mean(1, keepdim=True)
+
+        if carriers := _carriers(hues(own), hues(others)):
+            usual, theirs = (tones_of(x).median(0).values for x in (others, own[carriers]))
+            shift = _cast(theirs - usual)
+            if (shift - shift.mean()).norm() > LEAST_HUE * shift.norm():
+                mix, opposite = (torch.cat([same, sign * shift[:, None]], 1) for sign in (1, -1))
+                yield cls("a colour cast", mix, opposite, *Boundary.between(own[carriers], others))
+        if carriers := _carriers(own[:, -1:], others[:, -1:]):
+            factor = float((own[carriers, -1].median() - others[:, -1].median()).exp())
+            if not 1 / LEAST_SATURATION < factor < LEAST_SATURATION:
+                # Sepia is grey with a cast.
+                cast = hues(own[carriers]).median(0).values - factor * hues(others).median(0).values
+                grey, inverse = torch.full_like(same, 1 / channels), min(1 / factor, 2)
+                mix = torch.cat([grey.lerp(same, factor), cast[:, None] * (factor < 1)], 1)
+                opposite = torch.cat([grey.lerp(same, inverse), -inverse * mix[:, -1:]], 1)
+                direction, level = Boundary.between(own[carriers, -1:], others[:, -1:])
+                direction = torch.cat([torch.zeros(own.shape[1] - 1), direction])
+                noun = "little colour" if factor < 1 else "vivid colour"
+                yield cls(noun, mix, opposite, direction, level)
+
+    def spot(self, images: Tensor) -> Sequence[Spot]:
+        return Boundary(self.direction, self.level).beyond(_features(images))
+
+    def add(self, batch: Batch) -> Tensor:
+        return _mixed(batch.images, self.mix.to(batch.images))
+
+    def control(self, batch: Batch) -> Tensor:
+        return _mixed(batch.images, self.opposite.to(batch.images))
+
+
+def _mixed(images: Tensor, mix: Tensor) -> Tensor:
+    mixed = torch.einsum("oc,nchw->nohw", mix[:, :-1], images) + mix[:, -1, None, None]
+    return within_range(mixed, images)
+
+
+def _features(images: Tensor) -> Tensor:
+    """The `tones`, and last the log of the saturation: how much hue varies, beside brightness."""
+    grey = images.mean(1, keepdim=True)
+    hue, brightness = ((images - grey).std((2, 3)).mean(1), grey.std((1, 2, 3)))
+    return torch.cat(
+        [tones(images).flatten(1), (hue / (brightness + 1e-6) + 0.01).log()[:, None]], 1
+    )
+
+
+def _carriers(own: Tensor, others: Tensor) -> list[int]:
+    """The rows that stand clear, or else all of them if the features go with the class at all."""
+    clear = clear_of(own, others)
+    if clear.float().mean() >= LEAST_CLEAR_SHARE:
+        return clear.nonzero()[:, 0].tolist()
+    return list(range(len(own))) * goes_with(own, others)
+
+
+def _cast(shifts: Tensor) -> Tensor:
+    """Of the shifts of each tone, from shadows to lights, the part that they share."""
+    brightness = shifts[1:-1].mean(1, keepdim=True)
+    shift = _common(brightness) + _common(shifts[1:-1] - brightness)
+    # What pushes the lights into white shows in full only in the shadows, and the other way round.
+    shadows, lights = _common(shifts[:2]), _common(shifts[-2:])
+    shift = shift.where((shadows <= shift.clamp(min=0)) | (shifts[-1] < 0), shadows)
+    return shift.where((lights >= shift.clamp(max=0)) | (shifts[0] >= 0), lights)
+
+
+def _common(shifts: Tensor) -> Tensor:
+    """A cast moves shadows and lights alike. A large, bright object moves only some of them."""
+    return shifts.amin(0).clamp(min=0) + shifts.amax(0).clamp(max=0)

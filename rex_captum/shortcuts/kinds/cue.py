@@ -1,0 +1,86 @@
+"""What a kind of shortcut must say of itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from torch import Tensor
+
+from ..sample import Batch, Sample
+
+Box: TypeAlias = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
+# What an image shows of a cue: where it is, True if it is everywhere, or None.
+Spot: TypeAlias = Box | bool | None
+
+
+class Untestable(Exception):
+    """Its message says why, and what to do about that."""
+
+
+class Words(NamedTuple):
+    """As in: "NOUN. ADDED it turns 9% into dogs. CONTROL turns 1%."."""
+
+    noun: str
+    added: str
+    control: str
+    advice: str
+
+
+class Exhibit(NamedTuple):
+    """A titled row of a finding's picture, in pixels from 0 to 1. A box may be all zeros."""
+
+    title: str
+    images: Tensor
+    captions: list[str]
+    boxes: Sequence[Sequence[int]] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Cue(ABC):
+    """Something that may give a class. Its fields are what is saved: tensors, numbers and text.
+
+    Attributes:
+        threshold: How much more of other classes than its control it must turn.
+        margin_without_labels: What comes on top of that where predictions stand in for labels.
+    """
+
+    kind: ClassVar[str]
+    threshold: ClassVar[float]
+    margin_without_labels: ClassVar[float] = 0.0
+
+    @property
+    @abstractmethod
+    def words(self) -> Words:
+        """A constant will do."""
+
+    @classmethod
+    @abstractmethod
+    def suspects(cls, sample: Sample, target: int) -> Iterable["Cue"]:
+        """Those that go with the class, by the images alone. It may raise `Untestable`."""
+
+    @abstractmethod
+    def spot(self, images: Tensor) -> Sequence[Spot]:
+        """For pixels from 0 to 1, (N, C, H, W)."""
+
+    @abstractmethod
+    def add(self, batch: Batch) -> Tensor:
+        """A copy of the images with the cue."""
+
+    @abstractmethod
+    def control(self, batch: Batch) -> Tensor:
+        """A copy with a change of the same size that lacks the cue."""
+
+    def remove(self, batch: Batch) -> Tensor:
+        """A copy of carriers without the cue."""
+        return self.control(batch)
+
+    def resized(self, old: Sequence[int], new: Sequence[int]) -> "Cue":
+        """For images of another height and width."""
+        return self
+
+    def exhibits(
+        self, sample: Sample, target: int, carriers: Mapping[int, Spot]
+    ) -> Iterable[Exhibit]:
+        """Rows for its picture, beside those that every finding has."""
+        return ()

@@ -1,0 +1,152 @@
+"""Cues that are a measurable trait of an image, and that a donor can pass on to another."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..sample import Batch, Sample
+from .cue import Cue, Spot
+
+LEAST_AUC = 0.68
+# A trait of only some of a class hardly moves the AUC, but those images stand clear of all others.
+LEAST_CLEAR_SHARE = 0.2
+RIDGE = 0.01  # keeps a direction from fitting the noise of a few images
+WRONG_CARRIER = 1.5  # what naming an image of another class costs, where one of the class gains 1
+FEWEST_DONORS = 4
+
+
+def separation(own: Tensor, others: Tensor) -> Tensor:
+    """For each feature, how well it alone tells the two apart: an AUC from a half to 1."""
+    ordered = others.flatten(1).T.sort().values.contiguous()
+    values = own.flatten(1).T.contiguous()
+    below, up_to = (torch.searchsorted(ordered, values, right=side) for side in (False, True))
+    auc = ((below + up_to) / (2 * len(others))).mean(1).view(own.shape[1:])
+    return torch.maximum(auc, 1 - auc)
+
+
+def clear_of(own: Tensor, others: Tensor) -> Tensor:
+    """Which of `own` lie far outside the others' range, in the feature where most do."""
+    low, high = others.quantile(torch.tensor([0.05, 0.95]), dim=0)
+    outside = torch.cat([own < low - (high - low) / 4, own > high + (high - low) / 4], 1)
+    return outside[:, outside.sum(0).argmax()]
+
+
+def goes_with(own: Tensor, others: Tensor) -> bool:
+    stands_clear = clear_of(own, others).float().mean() >= LEAST_CLEAR_SHARE
+    return bool(stands_clear or separation(own, others).max() >= LEAST_AUC)
+
+
+class Boundary(NamedTuple):
+    """Tells a carrier by its features: they reach `level` along `direction`."""
+
+    direction: Tensor
+    level: float
+
+    @classmethod
+    def between(cls, own: Tensor, others: Tensor) -> "Boundary":
+        """Fisher's direction, cut in the widest gap that names the class's images about best."""
+        both = torch.cat([own, others]).double()
+        unit = both.std(0).clamp(min=1e-4)
+        own, others = (both / unit).split([len(own), len(others)])
+        spread = torch.atleast_2d(others.T.cov()) + RIDGE * torch.eye(len(unit))
+        direction = (torch.linalg.solve(spread, own.mean(0) - others.mean(0)) / unit).float()
+        scores, order = (both.float() @ direction).sort(descending=True)
+        worth = torch.where(order < len(own), 1, -WRONG_CARRIER).cumsum(0)[:-1]
+        gaps = -scores.diff()
+        worth = worth.where(gaps > 0, -torch.inf)  # no cut can part equal scores
+        cut = gaps.where(worth >= worth.max() - 2 - 0.05 * len(own), -1).argmax()
+        return cls(direction, float(scores[cut : cut + 2].mean()))
+
+    def beyond(self, features: Tensor) -> list[bool]:
+        return (features.cpu() @ self.direction > self.level).tolist()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trait(Cue):
+    """An image is given a donor's trait, and for the control that of an image of its own class.
+
+    So whatever seams the change leaves are on both sides.
+
+    Attributes:
+        donors: The trait as it is in images of the class.
+        controls: The same in other images, whose classes are `control_classes`.
+    """
+
+    donors: Tensor = field(default_factory=lambda: torch.zeros(0))
+    controls: Tensor = field(default_factory=lambda: torch.zeros(0))
+    control_classes: Tensor = field(default_factory=lambda: torch.zeros(0))
+    # Chosen by prediction, donors make a weak model's noise look like a cue.
+    margin_without_labels = 0.1
+    most_images: ClassVar[int] = 128  # of the class. Three times as many others are measured.
+
+    @abstractmethod
+    def measure(self, images: Tensor) -> Tensor:
+        """Each image's trait."""
+
+    @abstractmethod
+    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
+        """A copy of the images with these traits in place of their own."""
+
+    def features(self, traits: Tensor) -> Tensor:
+        """The few numbers of each by which carriers are told."""
+        return traits
+
+    @classmethod
+    def suspects(cls, sample: Sample, target: int) -> Iterator["Trait"]:
+        return cls().of_class(sample, sample.members(target), sample.others(target))
+
+    def of_class(self, sample: Sample, own: list[int], others: list[int]) -> Iterator["Trait"]:
+        """This trait with its donors, if it goes with the class."""
+        own, others = own[: self.most_images], others[: 3 * self.most_images]
+        if len(own) < FEWEST_DONORS:
+            return
+        traits = sample.measured(own + others, self.measure)
+        donors, controls = traits.split([len(own), len(others)])
+        features = self.features(donors), self.features(controls)
+        if goes_with(*features):
+            clear = clear_of(*features)
+            is_clear = clear.sum() >= max(LEAST_CLEAR_SHARE * len(own), FEWEST_DONORS)
+            classes = torch.tensor([sample.classes[key] for key in others])
+            if is_clear:
+                donors = donors[Boundary.between(*features).beyond(features[0])]
+            yield replace(self, donors=donors, controls=controls, control_classes=classes)
+
+    @cached_property
+    def boundary(self) -> Boundary:
+        return Boundary.between(self.features(self.donors), self.features(self.controls))
+
+    def spot(self, images: Tensor) -> Sequence[Spot]:
+        return self.boundary.beyond(self.features(self.measure(images)))
+
+    def add(self, batch: Batch) -> Tensor:
+        return self.impose(batch.images, donors_for(batch, self.donors))
+
+    def control(self, batch: Batch) -> Tensor:
+        return self.impose(batch.images, controls_for(batch, self.controls, self.control_classes))
+
+    def remove(self, batch: Batch) -> Tensor:
+        plain = ~torch.tensor(self.boundary.beyond(self.features(self.controls)))
+        return self.impose(batch.images, donors_for(batch, self.controls[plain | ~plain.any()]))
+
+
+def donors_for(batch: Batch, donors: Tensor) -> Tensor:
+    return donors[[draw % len(donors) for draw in batch.draws]].to(batch.images)
+
+
+def controls_for(batch: Batch, controls: Tensor, classes: Tensor) -> Tensor:
+    """For each image one of its own class, if there is one."""
+    alike = [
+        (classes == each).nonzero()[:, 0].tolist() or range(len(classes)) for each in batch.classes
+    ]
+    rows = [some[draw % len(some)] for some, draw in zip(alike, batch.draws, strict=True)]
+    return controls[rows].to(batch.images)
+
+
+def within_range(changed: Tensor, images: Tensor) -> Tensor:
+    """No darker than black and no lighter than white, unless the pixel was so already."""
+    return changed.clamp(images.clamp(max=0), images.clamp(min=1))

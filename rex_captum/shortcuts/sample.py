@@ -1,0 +1,206 @@
+"""A bounded sample of images, as kinds and trials see it. It may lie on several processes."""
+
+import copy
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..loading.datasets import Example, fingerprints
+from .sources import PIXELS_AT_ONCE, Source
+
+T = TypeVar("T")
+LEAST_AGREEMENT = 0.2  # Cohen's kappa. Numbers that agree less with the model are not its classes.
+
+
+class Normalisation(NamedTuple):
+    """Cues are kept as pixels from 0 to 1, so that they can be shown to any model."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def guess(cls, low: Tensor, high: Tensor) -> "Normalisation":
+        """From each channel's extremes: a usual one that they fit, or else a stretch."""
+        imagenet = cls((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+        usual = [cls((0.0,), (1.0,)), cls((0.5,), (0.5,)), cls((0.0,), (1 / 255,))]
+        for each in usual + [imagenet] * (len(low) == 3):
+            ends = each.to_pixels(torch.stack([low, high])[..., None, None])
+            if ends.min() > -0.01 and 0.5 < ends.max() < 1.01 and ends.min() < 0.4:
+                return each
+        std = 1 / (high - low).where(high > low, 1)
+        return cls(tuple((-low * std).tolist()), tuple(std.tolist()))
+
+    def to_pixels(self, inputs: Tensor) -> Tensor:
+        mean, std = (torch.tensor(each, device=inputs.device).view(-1, 1, 1) for each in self)
+        return inputs.float() * std + mean
+
+    def changed(self, inputs: Tensor, pixels: Tensor) -> Tensor:
+        """The inputs that show these pixels. What has not changed stays exact."""
+        std = pixels.new_tensor(self.std).view(-1, 1, 1)
+        return (inputs + (pixels - self.to_pixels(inputs)) / std).to(inputs.dtype)
+
+
+class Batch(NamedTuple):
+    """Images for a cue to change.
+
+    Attributes:
+        images: Pixels from 0 to 1, (N, C, H, W).
+        draws: A random whole number for each, by which to pick its donor or its place.
+        classes: Each one's own class.
+    """
+
+    images: Tensor
+    draws: list[int]
+    classes: list[int]
+    keys: list[int]
+
+
+Change = Callable[[Batch], Tensor]
+
+
+class Sample:
+    """Every process must make the same calls. All that they return is the same on each.
+
+    Attributes:
+        examples: By key, in a random order, without copies and without those that the model
+            fails on.
+        read: All examples, with the copies.
+        classes: By key, the label if labels are known, and otherwise the prediction.
+        spread: The standard deviation of the model's inputs.
+    """
+
+    def __init__(
+        self, source: Source, keys: Sequence[int], normalisation: Normalisation | None
+    ) -> None:
+        self.source = source
+        self._inputs: dict[int, Tensor] = {}
+        self._measures: dict[object, dict[int, Tensor]] = {}
+        rows = [row for some in source.gather(lambda: self._read(keys)) for row in some]
+        if not rows:
+            raise ValueError("There are no images. Pass at least a few of each class.")
+        rows.sort(key=lambda row: row[0].key)
+        random.Random(source.config.seed).shuffle(rows)  # so that the first few are a fair sample
+        examples, contents, shapes, ranges = zip(*rows, strict=True)
+        self.shape: tuple[int, ...] = shapes[0]
+        if other := next((each for each in shapes if each != self.shape), None):
+            raise ValueError(
+                f"Images have the shapes {self.shape} and {other}. Resize them to one."
+            )
+        self.read = list(examples)
+        self.examples = {x.key: x for x in dict(zip(contents, examples, strict=True)).values()}
+        self._draws = {key: draw for draw, key in enumerate(self.examples)}
+        low, high, spread = torch.tensor(ranges).unbind(1)
+        self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
+        self.spread = float(spread.mean())
+        self.has_labels = _are_classes(list(self.examples.values()))
+        self.classes = {key: x.class_by(self.has_labels) for key, x in self.examples.items()}
+
+    def _read(self, keys: Sequence[int]) -> list[tuple[Example, str, tuple[int, ...], list]]:
+        rows: list[Any] = []
+        for examples, images in self.source.classified(keys):
+            flat = images.flatten(2).float()
+            ranges = torch.stack([*flat.aminmax(dim=2), flat.std(2)], 1).tolist()
+            shapes = [tuple(images.shape[1:])] * len(images)
+            rows += zip(examples, fingerprints(images), shapes, ranges, strict=True)
+            self._inputs |= zip([each.key for each in examples], images.cpu(), strict=True)
+        return rows
+
+    def members(self, target: int) -> list[int]:
+        return [key for key, each in self.classes.items() if each == target]
+
+    def given(self, target: int) -> list[int]:
+        """Those that the model gives the class, whatever their label, then its other members."""
+        predicted = [key for key, each in self.examples.items() if each.prediction == target]
+        return list(dict.fromkeys(predicted + self.members(target)))
+
+    def others(self, target: int) -> list[int]:
+        return [
+            key
+            for key, each in self.examples.items()
+            if target not in (each.prediction, self.classes[key])
+        ]
+
+    def map(
+        self, keys: Sequence[int], work: Callable[[Batch], Iterable[T]], size: int | None = None
+    ) -> list[T]:
+        """A result for each key, from work on batches of the images on their device."""
+        size = size or self.source.batch(self.shape)
+
+        def own() -> dict[int, T]:
+            mine = [key for key in keys if key in self._inputs]
+            results: dict[int, T] = {}
+            for some in (mine[start : start + size] for start in range(0, len(mine), size)):
+                images = self.normalisation.to_pixels(self._stacked(some))
+                draws, classes = ([x[key] for key in some] for x in (self._draws, self.classes))
+                results.update(zip(some, work(Batch(images, draws, classes, some)), strict=True))
+            return results
+
+        results = {key: each for some in self.source.gather(own) for key, each in some.items()}
+        return [results[key] for key in keys]
+
+    def stack(self, keys: Sequence[int], work: Change = lambda batch: batch.images) -> Tensor:
+        """The same for work that gives a tensor, on the CPU."""
+        return torch.stack(self.map(keys, lambda batch: map(torch.clone, work(batch).cpu())))
+
+    def measured(self, keys: Sequence[int], measure: Callable[[Tensor], Tensor]) -> Tensor:
+        """The same for a function of the images alone. It is kept, since every class asks."""
+        known = self._measures.setdefault(measure, {})
+        if new := [key for key in keys if key not in known]:
+            known |= zip(new, self.stack(new, lambda batch: measure(batch.images)), strict=True)
+        return torch.stack([known[key] for key in keys])
+
+    def answers(self, keys: Sequence[int], *changes: Change) -> list[tuple[Tensor | None, ...]]:
+        """Each image's probabilities under each change, or None where the model fails."""
+
+        def work(batch: Batch) -> Iterable[tuple[Tensor | None, ...]]:
+            inputs, count = self._stacked(batch.keys), len(batch.keys)
+            shown = torch.cat([self.normalisation.changed(inputs, each(batch)) for each in changes])
+            answers = self.source.answers(shown, batch.keys * len(changes))
+            rows = [None if isinstance(each, Exception) else each.clone() for each in answers]
+            return [tuple(rows[row::count]) for row in range(count)]
+
+        # Many at once, since each call checks the model and then makes batches of its own.
+        return self.map(keys, work, max(PIXELS_AT_ONCE // (self.shape[1] * self.shape[2]), 1))
+
+    def predictions(self, keys: Sequence[int], *changes: Change) -> list[tuple[int | None, ...]]:
+        rows = self.answers(keys, *changes)
+        return [tuple(None if x is None else int(x.argmax()) for x in row) for row in rows]
+
+    def part(self, keys: Iterable[int], changed: Sequence[int], change: Change) -> "Sample":
+        """These examples alone, of which some are changed. Their classes stay as they were."""
+        part, kept = copy.copy(self), set(keys)
+        part._measures = {}
+        part.examples = {key: each for key, each in self.examples.items() if key in kept}
+        part.classes, part._inputs = {x: self.classes[x] for x in part.examples}, {**self._inputs}
+
+        def keep(batch: Batch) -> list[int]:
+            inputs = self.normalisation.changed(self._stacked(batch.keys), change(batch))
+            part._inputs |= zip(batch.keys, inputs.cpu(), strict=True)
+            return batch.keys
+
+        self.map(changed, keep)
+        return part
+
+    def _stacked(self, keys: Sequence[int]) -> Tensor:
+        return torch.stack([self._inputs[key] for key in keys]).to(self.source.device)
+
+
+def drawn(source: Source, count: int | None = None) -> list[int]:
+    """Random keys, by default as many as there is room for."""
+    keys = random.Random(source.config.seed).sample(source.keys, len(source.keys))
+    return keys[: count or source.room]
+
+
+def _are_classes(examples: Sequence[Example]) -> bool:
+    """Whether nearly all have labels, which agree with the model beyond chance."""
+    known = [each for each in examples if each.label is not None]
+    if len(known) < 0.9 * len(examples):
+        return False
+    labels, predictions = Counter(x.label for x in known), Counter(x.prediction for x in known)
+    chance = sum(labels[each] * predictions[each] for each in labels) / len(known) ** 2
+    agreement = sum(each.label == each.prediction for each in known) / len(known)
+    return agreement - chance > LEAST_AGREEMENT * (1 - chance)
