@@ -46,7 +46,12 @@ class ValidationSource(shortcuts.Source):
     """The images of the commonest shape. Every process must make one."""
 
     def __init__(
-        self, trainer: Any, classifier: Classifier, collection: Collection, file: ScanFile | None
+        self,
+        trainer: Any,
+        classifier: Classifier,
+        collection: Collection,
+        file: ScanFile | None,
+        subjects: Any,
     ) -> None:
         self._trainer, self._classifier, self._file = trainer, classifier, file
         self._positions, scanned = collection.positions, collection.scanned
@@ -58,6 +63,15 @@ class ValidationSource(shortcuts.Source):
         alike = sorted(key for key in shapes if shapes[key] == self.shape)
         module, config = classifier.module, classifier.options.config
         super().__init__(module, config, module.device, alike, len(alike), collection.classes)
+        self.subjects, self.changes = subjects, classifier.options.cues
+        if isinstance(subjects, shortcuts.SubjectsByRow):
+            loaders = [self._positions.loaders[at] for at in {x.loader for x in scanned.candidates}]
+            subjects.check_count(*(len(each.dataset) for each in loaders))
+            for key, (each, given) in self._own.items():
+                self._own[key] = (
+                    self._positions.certain(each, classifier.options.batch_fn)[0],
+                    given,
+                )
 
     def read(self, keys: Sequence[int]) -> Iterator[tuple[Candidate, Tensor]]:
         for key in filter(self._own.__contains__, keys):
@@ -103,13 +117,17 @@ class ValidationSource(shortcuts.Source):
 
 
 def audit(
-    trainer: Any, classifier: Classifier, collection: Collection, file: ScanFile | None
+    trainer: Any,
+    classifier: Classifier,
+    collection: Collection,
+    file: ScanFile | None,
+    subjects: Any,
 ) -> Findings:
     """Of a classifier of images. For anything else, nothing is checked."""
     options = classifier.options
     if not collection.scanned.candidates:
         return Findings()
-    source = ValidationSource(trainer, classifier, collection, file)
+    source = ValidationSource(trainer, classifier, collection, file, subjects)
     if len(source.shape) != 3:
         return Findings()
     normalisation = shortcuts.given_normalisation(options.mean, options.std)

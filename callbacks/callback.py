@@ -20,7 +20,7 @@ from rex_captum.engine import random_state_kept
 from rex_captum.loading.batches import AmbiguousBatch, split_batch
 from rex_captum.methods import check_preset
 from rex_captum.removal import checked_removal
-from rex_captum.shortcuts import MOST_IMAGES
+from rex_captum.shortcuts import MOST_IMAGES, checked_changes, checked_subjects
 
 from .figures import completed
 from .inputs.agreement import FORWARD_FN_FIX
@@ -69,6 +69,8 @@ class REXCallback(_Callback):
         target_fn: `(output, batch)` to what to explain: any number of targets. It gets one image's
             batch and the model's output for it. By default a classifier's prediction is
             explained, or a detector's three surest boxes.
+        subjects: As for `find_shortcuts`. Masks and boxes are in the validation dataset's order.
+        cues: As for `find_shortcuts`.
     """
 
     def __init__(
@@ -88,6 +90,8 @@ class REXCallback(_Callback):
         ranking: str | Callable[..., Any] | None = None,
         scan_images: int = MOST_IMAGES,
         target_fn: Callable[[Any, Any], Any] | None = None,
+        subjects: Any = None,
+        cues: dict[str, Callable[..., Any]] | None = None,
     ) -> None:
         size = DEFAULT_SAMPLE if num_images is None else num_images
         numbers = {
@@ -116,12 +120,15 @@ class REXCallback(_Callback):
             forward_fn=forward_fn,
             batch_fn=batch_fn,
             target_fn=target_fn,
+            subjects=subjects,
+            cues=checked_changes(cues),
             prefix=prefix,
             dirpath=None if dirpath is None else os.path.expanduser(dirpath),
             mean=colours[0],
             std=colours[1],
             class_names=None if class_names is None else list(class_names),
         )
+        checked_subjects(subjects)
         self._memory, self._cache, self._handover = Memory(), Cache(), Handover()
         self._explanations: list[ExplanationSet] = []
         self._shortcuts = Findings()
@@ -170,7 +177,9 @@ class REXCallback(_Callback):
             raise SetupError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
         if trainer.global_step == 0:  # a checkpoint that is resumed brings its own
             self._memory.started = None
-        self._cache, self._run = Cache(), None
+        # A download must not hold up a training.
+        self._cache = Cache(subjects=checked_subjects(self._options.subjects, stage != "fit"))
+        self._run = None
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._recorder, self._run, self._cache = None, None, Cache()
@@ -273,6 +282,12 @@ class REXCallback(_Callback):
             if (key := f"{each.kind} {each.target}") not in self._memory.announced:
                 self._memory.announced.append(key)
                 messages.append(f"found a shortcut. {each}")
+        untested = {each.reason for each in run.findings.checks if each.verdict == "untested"}
+        if run.findings.images and (news := (untested | {""}) - self._cache.told):
+            self._cache.told |= news
+            messages.append(
+                "\n".join([f"looked for shortcuts. {run.findings.checked}", *run.findings.notes])
+            )
         for message in messages if trainer.is_global_zero else ():
             _log.warning("REXCallback %s", message)
         return {f"{self.prefix}/{name}": value for name, value in run.figures.items()}

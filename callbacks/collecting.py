@@ -14,8 +14,10 @@ from .inputs.recorder import RecordedBatch
 from .options import DEFAULT_SAMPLE
 from .positions import Positions
 from .processes import Failed, gather
-from .selection import BLOCK, Candidate, Selection, in_blocks, over_classes
+from .selection import Candidate, Selection, in_turn, over_classes
 from .state import Cache, Memory
+
+LEAST_IN_CLASS, BLOCK = 12, 16  # where classes cannot all have the first, some get the second
 
 
 class Collection:
@@ -47,7 +49,7 @@ class Collection:
         self.sample = Selection(options.num_images or DEFAULT_SAMPLE, over_classes, sample)
         self._suspected, self._first = memory.suspected, memory.next_class
         size = 0 if options.config.multilabel else options.scan_images
-        self.scanned = Selection(size, in_blocks(self._priority), scanned)
+        self.scanned = Selection(size, in_turn(self._place), scanned)
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
         positions = self.positions.of(loader, batch_index, count)
@@ -96,8 +98,8 @@ class Collection:
         if not self._is_fit:
             return
         held = Counter(each.class_by(labels=True) for each in self.scanned.candidates)
-        waiting = [x for x, count in self.occurring.items() if held[x] < min(count, BLOCK)]
-        self._memory.next_class = min(waiting, key=self._priority, default=0)
+        waiting = [x for x, count in self.occurring.items() if held[x] < min(count, self._block)]
+        self._memory.next_class = min(waiting, key=lambda x: self._place(x, 0), default=0)
         self._memory.sample = self.sample.saved()
         self._cache.scanned = [] if waiting else self.scanned.saved()
         # A shuffled loader that is cut short shows other images each time.
@@ -105,13 +107,22 @@ class Collection:
         is_partial = (type(limit), limit) != (float, 1) and self._classifier.options.num_images
         self._cache.inputs = self.sample.inputs if is_partial else {}
 
-    def _priority(self, target: int) -> tuple[bool, bool, int]:
-        return target not in self._suspected, target < self._first, target
+    @property
+    def _block(self) -> int:
+        """How many images of one class are scanned before the next class gets any."""
+        return BLOCK if self.classes * LEAST_IN_CLASS > self.scanned.size else 1
+
+    def _place(self, target: int, count: int) -> tuple[int, bool, bool, int]:
+        turn = target not in self._suspected, target < self._first, target
+        return count * (count >= self._block), *turn
 
     def _identified(self, batch: RecordedBatch, loader: int, batch_index: int) -> list[Candidate]:
         (raw, numbers, files), count = batch.parts, len(batch.images)
         ids = contents = fingerprints(images := batch.images)
-        if not (isinstance(raw, Tensor) and raw.dtype == images.dtype and raw.equal(images)):  # type: ignore[arg-type]
+        is_alike = (
+            isinstance(raw, Tensor) and isinstance(images, Tensor) and raw.dtype == images.dtype
+        )
+        if not (is_alike and raw.equal(images)):  # type: ignore[union-attr, arg-type]
             contents = fingerprints(raw)
         positions = self.positions.of(loader, batch_index, count)
         dataset = getattr(self.positions.loaders[loader], "dataset", None)

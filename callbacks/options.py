@@ -25,6 +25,8 @@ class Options:
     forward_fn: Callable[..., Any] | None
     batch_fn: Callable[[Any], Any] | None
     target_fn: Callable[[Any, Any], Any] | None
+    subjects: Any
+    cues: dict[str, Callable[..., Any]]
     prefix: str
     dirpath: str | None
     mean: tuple[float, ...] | None

@@ -33,7 +33,7 @@ class Run:
     def __init__(
         self, trainer: Any, recorder: Recorder, memory: Memory, cache: Cache, explains_all: bool
     ) -> None:
-        self._trainer, self._recorder, self._memory = trainer, recorder, memory
+        self._trainer, self._recorder, self._memory, self._cache = trainer, recorder, memory, cache
         self._classifier, self._options = recorder.classifier, recorder.classifier.options
         self._classifier.fills, self._explains_all = dict(memory.fills), explains_all
         stage, model = trainer.state.fn.value, {"model": type(self._classifier.module).__name__}
@@ -118,7 +118,9 @@ class Run:
         goals = [each.goal for each in self.explanations.sets.values()]
         if any(isinstance(each, targets.Value) for each in goals):  # its outputs are no classes
             return
-        self.findings = audit(self._trainer, self._classifier, self.collection, self._scan_file)
+        self.findings = audit(
+            self._trainer, self._classifier, self.collection, self._scan_file, self._cache.subjects
+        )
         # A shortcut that was there is gone only once it has been cleared.
         doubted = {f"{x.kind} {x.target}" for x in self.findings.checks if x.verdict == "untested"}
         if self.findings or (self.findings.judged and doubted.isdisjoint(self._memory.announced)):

@@ -14,7 +14,6 @@ Position: TypeAlias = tuple[int, int, int]
 # Puts candidates in order, the wanted ids first. What loses against some candidates must also lose
 # against more, so that partial choices can be merged.
 Order: TypeAlias = Callable[[Iterable["Candidate"], Collection[str]], list["Candidate"]]
-BLOCK = 16  # images of one class that are scanned before the next class gets any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +67,8 @@ def over_classes(candidates: Iterable[Candidate], wanted: Collection[str] = ()) 
     return [each for *_, each in sorted(places.values())]
 
 
-def in_blocks(priority: Callable[[int], Any]) -> Order:
-    """A block of each class, by their priority, then the rest in turn. Copies count."""
+def in_turn(place: Callable[[int, int], Any]) -> Order:
+    """By the `place` of an image's class and of its number in that class. Copies count."""
 
     def order(candidates: Iterable[Candidate], wanted: Collection[str]) -> list[Candidate]:
         taken: Counter[int] = Counter()
@@ -77,8 +76,12 @@ def in_blocks(priority: Callable[[int], Any]) -> Order:
         for each in sorted(candidates, key=lambda x: (x.id not in wanted, x.rank)):
             if (each.id, each.position) not in places:
                 count = taken[target := each.class_by(labels=True)]
-                place = each.id not in wanted, count * (count >= BLOCK), priority(target)
-                places[each.id, each.position] = *place, each.rank, each
+                places[each.id, each.position] = (
+                    each.id not in wanted,
+                    place(target, count),
+                    each.rank,
+                    each,
+                )
                 taken[target] += 1
         return [each for *_, each in sorted(places.values())]
 

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from rex_captum import ExplanationSet, Findings
+from rex_captum.shortcuts import Subjects
 from rex_captum.storage import STATE, atomic_write, pack_bits, read_state, unpack_bits
 from rex_captum.targets import Class, Label, Side, Target, from_plain, to_plain
 
@@ -32,6 +33,8 @@ class Cache:
     """What lasts for one call of the Trainer, and is never saved."""
 
     inputs: dict[Candidate, ModelInput] = field(default_factory=dict)  # for those that stay away
+    subjects: Subjects | None = None
+    told: set[str] = field(default_factory=set)  # why checks were untested
     scanned: list[dict[str, Any]] = field(default_factory=list)
     datasets: dict[tuple[int, int], RowsByContent] = field(default_factory=dict)
 

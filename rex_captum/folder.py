@@ -63,11 +63,10 @@ class RunFolder:
         return ExplanationSet.load(self.set_file(key))
 
     def save_set(self, key: str, each: ExplanationSet, with_picture: bool = False) -> None:
-        each.save(f"{self._root}/{key}{SUFFIX}")
-        if with_picture:
-            discard(self.picture(key))  # which is no longer of this set
+        if with_picture:  # first, since the set marks the work as done
             with atomic_write(self.picture(key)) as stream:
                 each.plot().savefig(stream, format="png")
+        each.save(f"{self._root}/{key}{SUFFIX}")
 
     def remove_set(self, key: str) -> None:
         discard(self.picture(key))

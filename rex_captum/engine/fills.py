@@ -26,14 +26,12 @@ MOST_DONORS = 6
 CARRIERS = 2
 # A fill's cost, in logits, is the target's mean lead under the discs, down to a lead that is safe.
 # Below that it rises again, since such a fill drowns real evidence. To it come the share of the
-# discs that give the target, whether the blank does, by how much the better half of an image
-# of that class fails to, and the fill's distance from 0.
+# discs that give the target, by how much the better half of an image of that class fails to,
+# and the fill's distance from 0.
 SAFE_LEAD = -6.0
 GOOD_LEAD = -4.0  # enough to look no further
 DROWNING_COST = 0.4
 LEAN_COST = 5.0
-BLANK_COST = 10.0
-HALF_COST = 1.0
 DISTANCE_COST = 0.5
 BROKEN_LEAD = 1000.0
 # On some fills a model hardly reacts to any disc, and would miss a small cue too. Reaction is in
@@ -98,7 +96,7 @@ class _FillTrial(NamedTuple):
 
     @property
     def cost(self) -> float:
-        lean = LEAN_COST * self.giving / DISCS + BLANK_COST * self.blank_gives
+        lean = LEAN_COST * self.giving / DISCS
         reaction = min(max(self.reaction, LEAST_REACTION), FULL_REACTION)
         lead = max(self.lead, SAFE_LEAD + DROWNING_COST * (SAFE_LEAD - self.lead))
         return lead + lean - REACTION_WORTH * math.log(reaction)
@@ -140,7 +138,8 @@ class _Chooser:
             if fill and trial.is_good and not drowned:
                 return fill
             distance = abs(fill) / self.probe.scale.unit
-            costs[fill] = trial.cost + HALF_COST * drowned + DISTANCE_COST * distance
+            # A class may need both halves, so no cost outweighs a blank that gives it.
+            costs[fill] = trial.blank_gives, trial.cost + drowned + DISTANCE_COST * distance
         return min(costs, key=costs.__getitem__, default=0.0)
 
     def _drowned(self, fill: float, carriers: Sequence[int]) -> float:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -68,6 +69,11 @@ class Rows:
             batches = [loader.sampler] if loader.batch_size else loader.batch_sampler
             self.keys = sorted({int(row) for rows in batches for row in rows})
 
+    @property
+    def count(self) -> int:
+        """Of the dataset's rows, also those that the loader leaves out."""
+        return len(self.keys if is_stream(self._loader) else self._loader.dataset)
+
     def read(self, keys: Iterable[int]) -> Iterator[tuple[Example, Tensor]]:
         loader, rows = self._loader, sorted(keys)
         if self._is_tensor:
@@ -117,7 +123,8 @@ def _collated_apart(
 ) -> list[tuple[slice, Any]]:
     """Batches, and whose each is. A user's function may drop or sort, so it gets one item."""
     if collate is data.default_collate:
-        return [(slice(None), collate(items))]
+        with suppress(RuntimeError):  # their sizes differ
+            return [(slice(None), collate(items))]
     parts, errors = [], []
     for at, item in enumerate(items):
         try:

@@ -2,12 +2,30 @@
 
 from .audit import ENOUGH_IN_CLASS, audit, find_shortcuts
 from .findings import Check, Findings, Shortcut, given_normalisation, retest
-from .kinds import CUES, Cue, Untestable, Words
+from .kinds import CUES, Cue, Untestable, Words, checked_changes
 from .sample import Batch, Sample
 from .sources import MOST_IMAGES, Source
+from .subjects import Subjects, SubjectsByRow, checked_subjects
 
 __all__ = [
-    "CUES", "ENOUGH_IN_CLASS", "MOST_IMAGES", "Batch", "Check", "Cue", "Findings", "Sample",
-    "Shortcut", "Source", "Untestable", "Words", "audit", "find_shortcuts", "given_normalisation",
+    "CUES",
+    "ENOUGH_IN_CLASS",
+    "MOST_IMAGES",
+    "Batch",
+    "Check",
+    "Cue",
+    "Findings",
+    "Sample",
+    "Shortcut",
+    "Source",
+    "Subjects",
+    "SubjectsByRow",
+    "Untestable",
+    "Words",
+    "audit",
+    "checked_changes",
+    "checked_subjects",
+    "find_shortcuts",
+    "given_normalisation",
     "retest",
 ]  # fmt: skip

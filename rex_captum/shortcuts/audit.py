@@ -9,14 +9,23 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from ..config import REXConfig, checked_config
+from ..config import REXConfig
 from ..drawing import Channels
+from ..engine import random_state_kept
 from ..loading.datasets import Example
 from ..methods import summed
-from .findings import Check, Findings, Shortcut, given_normalisation, name_of, with_carriers
-from .kinds import CUES, Cue, Untestable
+from .findings import (
+    Check,
+    Findings,
+    Shortcut,
+    data_source,
+    given_normalisation,
+    name_of,
+    with_carriers,
+)
+from .kinds import CUES, Custom, Untestable
 from .sample import Normalisation, Sample, drawn
-from .sources import DataSource, Source
+from .sources import Source
 from .trials import Trial
 
 FEWEST_IN_CLASS = 8
@@ -38,6 +47,8 @@ def find_shortcuts(
     class_names: Sequence[str] | None = None,
     mean: Channels | None = None,
     std: Channels | None = None,
+    subjects: Any = None,
+    cues: Mapping[str, Callable[[torch.Tensor], torch.Tensor]] | None = None,
 ) -> Findings:
     """The shortcuts that the model leans on, strongest first, and all that was checked.
 
@@ -47,9 +58,13 @@ def find_shortcuts(
             them. Their labels are used, if they have any.
         class_names: For sentences and pictures.
         mean: With `std`, the images' normalisation. By default it is guessed.
+        subjects: Masks (N, H, W), boxes (N, 4), a function from images to either, or False to
+            leave backgrounds untested. By default DINOv2 finds them.
+        cues: Your own changes to test, by name: functions from images to images.
     """
-    source = DataSource(model, images, checked_config(config))
-    findings = audit(source, class_names, given_normalisation(mean, std))
+    source = data_source(model, images, config, subjects, cues)
+    with random_state_kept(source.device):
+        findings = audit(source, class_names, given_normalisation(mean, std))
     if not findings.judged:
         warnings.warn(str(findings), stacklevel=2)
     return findings
@@ -79,7 +94,7 @@ def audit(
     shortcuts: list[Shortcut] = []
     for target in by_class.keys() - enough:
         is_left_out = occurring and occurring.get(target, 0) >= FEWEST_IN_CLASS
-        checks += _untested(target, names, NO_ROOM if is_left_out else TOO_FEW)
+        checks += _untested(source, target, names, NO_ROOM if is_left_out else TOO_FEW)
     rounds = [enough] if examples is sample.read else _rounds(enough, source.room)
     for targets in tqdm(rounds, "Classes", leave=False, delay=10, disable=None):
         if examples is not sample.read:
@@ -122,8 +137,8 @@ def _blank_class(sample: Sample) -> int | None:
     return int(answer.argmax()) if answer is not None and answer.max() >= CONFIDENT else None
 
 
-def _untested(target: int, names: Mapping[int, str], reason: str) -> list[Check]:
-    kinds = dict.fromkeys(each.kind for each in CUES)
+def _untested(source: Source, target: int, names: Mapping[int, str], reason: str) -> list[Check]:
+    kinds = [*(each.kind for each in CUES), *source.changes]
     return [Check.about(kind, target, names, verdict="untested", reason=reason) for kind in kinds]
 
 
@@ -135,7 +150,7 @@ def _check(
     trials: list[Trial] = []
     for target in targets:
         if min(len(sample.given(target)), len(sample.others(target))) < FEWEST_IN_CLASS:
-            checks += _untested(target, names, TOO_FEW)
+            checks += _untested(sample.source, target, names, TOO_FEW)
             continue
         for kind in CUES:
             check = Check.about(kind.kind, target, names, verdict="cleared", reason=NOTHING)
@@ -144,9 +159,10 @@ def _check(
             except Untestable as error:
                 check = replace(check, verdict="untested", reason=str(error))
             checks.append(check)
+        trials += [Trial(sample, target, cue) for cue in Custom.suspects(sample, target)]
     tried = {x: Check.of(x, names, rounds * len(trials)) for x in trials}
     confirmed = [trial for trial, check in tried.items() if check.verdict == "confirmed"]
-    for trial, cause in _shadows(confirmed):
+    for trial, cause in _shadows([each for each in confirmed if each.cue.has_carriers]):
         told = f"{tried[cause].label}'s {cause.cue.kind} explains it"
         tried[trial] = replace(tried[trial], reason=told)
         confirmed.remove(trial)
@@ -161,10 +177,9 @@ def _check(
 
 def _shadows(confirmed: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
     """Each trial that another one explains, with that other."""
-    kinds: list[type[Cue]] = list(CUES)
     kept: list[Trial] = []
     for each in sorted(
-        confirmed, key=lambda x: PLAINER * kinds.index(type(x.cue)) - x.evidence.effect
+        confirmed, key=lambda x: PLAINER * CUES.index(type(x.cue)) - x.evidence.effect
     ):
         if cause := next((one for one in kept if _explains(one, each)), None):
             yield each, cause
@@ -181,10 +196,13 @@ def _explains(cause: Trial, other: Trial) -> bool:
         sample.given(target)[:ENOUGH_IN_CLASS],
         sample.others(target)[: 2 * ENOUGH_IN_CLASS],
     )
-    carriers = cause.carriers(own + others)
-    if cause.target != target and 3 * len(carriers) < len(own + others):
+    keys = cause.cue.usable(sample, own + others)
+    carriers = cause.carriers(keys)
+    if cause.target != target and 3 * len(carriers) < len(keys):
         return False
-    part = sample.part(own + others, carriers, cause.cue.remove)
+    part = sample.part(keys, carriers, cause.cue.remove)
+    if min(len(part.given(target)), len(part.others(target))) < FEWEST_IN_CLASS:
+        return False
     try:
         left = [Trial(part, target, cue) for cue in type(other.cue).suspects(part, target)]
     except Untestable:

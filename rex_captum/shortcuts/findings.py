@@ -15,11 +15,13 @@ from ..config import REXConfig, checked_config
 from ..drawing import Channels, checked_colours
 from ..drawing.panels import Colours, draw_box, fitted
 from ..drawing.sheets import Figure, Strip, lay_out
+from ..engine import random_state_kept
 from ..loading.datasets import Example
 from .evidence import FEWEST_PAIRS, Evidence, Verdict
-from .kinds import Box, Cue, Exhibit, Spot, cue_class
+from .kinds import Box, Cue, Exhibit, Spot, checked_changes, cue_class
 from .sample import Normalisation, Sample, drawn
 from .sources import DataSource, Source, in_batches
+from .subjects import checked_subjects
 from .trials import Trial
 
 PICTURE_SIDE = 150
@@ -126,10 +128,9 @@ class Shortcut(Check):
 
     def __str__(self) -> str:
         words, label = self.cue.words, self.label
-        sentences = [
-            f"{label}: {words.noun}.",
-            f"It is on {len(self.carriers)} of {self.images} images.",
-        ]
+        sentences = [f"{label}: {words.noun}."]
+        if self.cue.has_carriers:
+            sentences.append(f"It is on {len(self.carriers)} of {self.images} images.")
         if unknown := sum(x is None is y for x, y in zip(self.carriers, self.names, strict=True)):
             sentences.append(f"Which files {unknown} of those are cannot be told from this loader.")
         if self.flips is not None:
@@ -176,15 +177,19 @@ class Shortcut(Check):
         class_names: Sequence[str] | None = None,
         mean: Channels | None = None,
         std: Channels | None = None,
+        subjects: Any = None,
+        cues: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
     ) -> "Shortcut":
         """Its effects on another model, and its carriers in `images`, as for `find_shortcuts`.
 
         Args:
             class_names: That model's, if its classes may be in another order.
             mean: With `std`, the normalisation of `images`, if it is not that of this finding.
+            cues: For a cue of your own that was saved, its function again.
         """
-        source = DataSource(model, images, checked_config(config))
-        return retest([self], source, class_names, given_normalisation(mean, std))[0]
+        source = data_source(model, images, config, subjects, cues)
+        with random_state_kept(source.device):
+            return retest([self], source, class_names, given_normalisation(mean, std))[0]
 
     def save(self, path: str | PathLike[str]) -> None:
         Findings([self], self.images).save(path)
@@ -284,6 +289,11 @@ def name_of(target: int | None, names: Mapping[int, str]) -> str:
     return "failed" if target is None else names.get(target, f"class {target}")
 
 
+def data_source(model: Any, images: Any, config: Any, subjects: Any, cues: Any) -> DataSource:
+    given = {"subjects": checked_subjects(subjects), "changes": checked_changes(cues)}
+    return DataSource(model, images, checked_config(config), **given)
+
+
 def given_normalisation(mean: Channels | None, std: Channels | None) -> Normalisation | None:
     return None if mean is None and std is None else Normalisation(*checked_colours(mean, std))
 
@@ -346,7 +356,7 @@ def retest(
             dict(enumerate(class_names or ())),
         )
         names = names or ({target: each.label} if each.is_named else {})
-        trial = Trial(sample, target, each.cue.resized(each.shape[1:], sample.shape[1:]))
+        trial = Trial(sample, target, each.cue.moved_to(sample, each.shape[1:]))
         check = Check.of(trial, names, len(shortcuts))
         tested.append(Shortcut.from_trial(trial, check, names))
     return with_carriers(tested, source)
@@ -377,6 +387,8 @@ def _to_plain(value: Any) -> Any:
         return value._asdict() | {"images": (255 * value.images.clamp(0, 1)).round().byte().numpy()}
     if isinstance(value, list):
         return list(map(_to_plain, value))
+    if callable(value):
+        return None
     return value.numpy() if isinstance(value, Tensor) else value
 
 

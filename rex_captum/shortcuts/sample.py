@@ -1,9 +1,11 @@
 """A bounded sample of images, as kinds and trials see it. It may lie on several processes."""
 
 import copy
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -11,8 +13,10 @@ from torch import Tensor
 
 from ..loading.datasets import Example, fingerprints
 from .sources import PIXELS_AT_ONCE, Source
+from .subjects import GIVE_SUBJECTS
 
 T = TypeVar("T")
+TRIED_FOR_SUBJECTS = 24, 48, 96
 LEAST_AGREEMENT = 0.2  # Cohen's kappa. Numbers that agree less with the model are not its classes.
 
 
@@ -38,6 +42,10 @@ class Normalisation(NamedTuple):
         mean, std = (torch.tensor(each, device=inputs.device).view(-1, 1, 1) for each in self)
         return inputs.float() * std + mean
 
+    def to_inputs(self, pixels: Tensor) -> Tensor:
+        mean, std = (pixels.new_tensor(each).view(-1, 1, 1) for each in self)
+        return (pixels - mean) / std
+
     def changed(self, inputs: Tensor, pixels: Tensor) -> Tensor:
         """The inputs that show these pixels. What has not changed stays exact."""
         std = pixels.new_tensor(self.std).view(-1, 1, 1)
@@ -51,12 +59,22 @@ class Batch(NamedTuple):
         images: Pixels from 0 to 1, (N, C, H, W).
         draws: A random whole number for each, by which to pick its donor or its place.
         classes: Each one's own class.
+        inputs: The same images as the model takes them, but that it has its channels at `axis`.
+        masks: Each one's subject, where `Sample.with_subjects` has found one.
     """
 
     images: Tensor
     draws: list[int]
     classes: list[int]
     keys: list[int]
+    inputs: Tensor
+    axis: int
+    normalisation: Normalisation
+    masks: list[Tensor | None]
+
+    def subjects(self) -> Tensor:
+        """(N, 1, H, W), for images that all have one."""
+        return torch.stack(self.masks)[:, None].to(self.images.device)  # type: ignore[arg-type]
 
 
 Change = Callable[[Batch], Tensor]
@@ -79,6 +97,7 @@ class Sample:
         self.source = source
         self._inputs: dict[int, Tensor] = {}
         self._measures: dict[object, dict[int, Tensor]] = {}
+        self._subjects: dict[int, Tensor | None] = {}
         rows = [row for some in source.gather(lambda: self._read(keys)) for row in some]
         if not rows:
             raise ValueError("There are no images. Pass at least a few of each class.")
@@ -92,6 +111,9 @@ class Sample:
             )
         self.read = list(examples)
         self.examples = {x.key: x for x in dict(zip(contents, examples, strict=True)).values()}
+        self._whole: Sample | None = (
+            None  # for a part, since a change leaves subjects where they are
+        )
         self._draws = {key: draw for draw, key in enumerate(self.examples)}
         low, high, spread = torch.tensor(ranges).unbind(1)
         self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
@@ -134,9 +156,7 @@ class Sample:
             mine = [key for key in keys if key in self._inputs]
             results: dict[int, T] = {}
             for some in (mine[start : start + size] for start in range(0, len(mine), size)):
-                images = self.normalisation.to_pixels(self._stacked(some))
-                draws, classes = ([x[key] for key in some] for x in (self._draws, self.classes))
-                results.update(zip(some, work(Batch(images, draws, classes, some)), strict=True))
+                results.update(zip(some, work(self._batch(some)), strict=True))
             return results
 
         results = {key: each for some in self.source.gather(own) for key, each in some.items()}
@@ -157,7 +177,7 @@ class Sample:
         """Each image's probabilities under each change, or None where the model fails."""
 
         def work(batch: Batch) -> Iterable[tuple[Tensor | None, ...]]:
-            inputs, count = self._stacked(batch.keys), len(batch.keys)
+            inputs, count = batch.inputs, len(batch.keys)
             shown = torch.cat([self.normalisation.changed(inputs, each(batch)) for each in changes])
             answers = self.source.answers(shown, batch.keys * len(changes))
             rows = [None if isinstance(each, Exception) else each.clone() for each in answers]
@@ -173,17 +193,54 @@ class Sample:
     def part(self, keys: Iterable[int], changed: Sequence[int], change: Change) -> "Sample":
         """These examples alone, of which some are changed. Their classes stay as they were."""
         part, kept = copy.copy(self), set(keys)
-        part._measures = {}
+        part._measures, part._whole = {}, self._whole or self
         part.examples = {key: each for key, each in self.examples.items() if key in kept}
         part.classes, part._inputs = {x: self.classes[x] for x in part.examples}, {**self._inputs}
 
         def keep(batch: Batch) -> list[int]:
-            inputs = self.normalisation.changed(self._stacked(batch.keys), change(batch))
+            inputs = self.normalisation.changed(batch.inputs, change(batch))
             part._inputs |= zip(batch.keys, inputs.cpu(), strict=True)
             return batch.keys
 
         self.map(changed, keep)
         return part
+
+    @cached_property
+    def without_subjects(self) -> str | None:
+        """Why its images' subjects are not known, if they are not."""
+        subjects = self.source.subjects
+        for obstacle in filter(None, self.source.gather(lambda: subjects.obstacle(self.shape))):
+            return obstacle
+        share = 1.0
+        for count in TRIED_FOR_SUBJECTS if subjects.least_share else ():
+            share = len(self._found(keys := list(self.examples)[:count])) / len(keys)
+            if abs(share - subjects.least_share) > 1 / math.sqrt(count):  # two standard errors
+                break
+        unclear = f"too few images have a subject that stands out. {GIVE_SUBJECTS}"
+        return unclear if share < subjects.least_share else None
+
+    def with_subjects(self, keys: Sequence[int]) -> list[int]:
+        return [] if self.without_subjects else self._found(keys)
+
+    def subject_share(self, key: int) -> float:
+        return 1.0 if (mask := self._subjects[key]) is None else float(mask.float().mean())
+
+    def _found(self, keys: Sequence[int]) -> list[int]:
+        def find(batch: Batch) -> list[Tensor | None]:
+            rows = [self.examples[key].index for key in batch.keys]
+            return self.source.subjects.masks(
+                batch.inputs.movedim(1, batch.axis), batch.images, rows
+            )
+
+        if new := [key for key in keys if key not in self._subjects]:
+            self._subjects.update(zip(new, (self._whole or self).map(new, find), strict=True))
+        return [key for key in keys if self._subjects[key] is not None]
+
+    def _batch(self, keys: list[int]) -> Batch:
+        inputs, masks = self._stacked(keys), list(map(self._subjects.get, keys))
+        draws, classes = ([each[key] for key in keys] for each in (self._draws, self.classes))
+        pixels, axis = self.normalisation.to_pixels(inputs), self.source.axis
+        return Batch(pixels, draws, classes, keys, inputs, axis, self.normalisation, masks)
 
     def _stacked(self, keys: Sequence[int]) -> Tensor:
         return torch.stack([self._inputs[key] for key in keys]).to(self.source.device)

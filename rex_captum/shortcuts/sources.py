@@ -1,7 +1,7 @@
 """What a door hands to the audit: examples that can be read again, and the model that sees them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, islice
 from typing import Any, TypeAlias, TypeVar
@@ -14,6 +14,7 @@ from ..engine import plain, random_state_kept
 from ..loading.batches import LabelColumn
 from ..loading.datasets import Example, Rows
 from ..methods import REX, each_or_error
+from .subjects import DinoSubjects, Subjects, SubjectsByRow
 
 T = TypeVar("T")
 Images: TypeAlias = Iterator[tuple[Example, Tensor]]
@@ -30,6 +31,7 @@ class Source(ABC):
         keys: Those of all examples that can be given to the model.
         room: How many images may be held at once.
         classes: How many the model has, once it has answered.
+        changes: The user's own cues, by name.
     """
 
     model: Callable[..., Any]
@@ -38,6 +40,8 @@ class Source(ABC):
     keys: Sequence[int]
     room: int = MOST_IMAGES
     classes: int = 0
+    subjects: Subjects = field(default_factory=DinoSubjects)
+    changes: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
 
     def __post_init__(self) -> None:
@@ -117,13 +121,17 @@ class Source(ABC):
 class DataSource(Source):
     """A tensor, a Dataset or a DataLoader."""
 
-    def __init__(self, model: Callable[..., Any], images: Any, config: REXConfig) -> None:
+    def __init__(
+        self, model: Callable[..., Any], images: Any, config: REXConfig, **given: Any
+    ) -> None:
         is_module = isinstance(model, torch.nn.Module)
         weights = chain(model.parameters(), model.buffers()) if is_module else []  # type: ignore[attr-defined]
         device = next(chain(weights, filter(torch.is_tensor, [images, torch.empty(0)]))).device
         with random_state_kept(device):
             self._rows = Rows(images)
-        super().__init__(model, config, device, self._rows.keys)
+        super().__init__(model, config, device, self._rows.keys, **given)
+        if isinstance(self.subjects, SubjectsByRow):
+            self.subjects.check_count(self._rows.count)
 
     def read(self, keys: Sequence[int]) -> Images:
         with random_state_kept(self.device):  # a loader draws its workers' seeds

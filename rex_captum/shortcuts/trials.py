@@ -26,7 +26,7 @@ class Trial:
         self.evidence = self._weigh(sample.others(target))
         if self.evidence.pairs < FEWEST_PAIRS:  # nearly all carry it, so it is taken off first
             keys = list(sample.examples)[: STAGES[-1]]
-            self._changed = cleaned = sample.part(keys, self.carriers(keys), cue.remove)
+            self._changed = cleaned = sample.part(keys, self.removable(keys), cue.remove)
             classes = cleaned.predictions(keys, lambda batch: batch.images)
             others = [key for key, (each,) in zip(keys, classes, strict=True) if each != target]
             self._spots, spots = dict.fromkeys(others), self._spots
@@ -39,12 +39,15 @@ class Trial:
         )
         return [key for key in keys if self._spots[key]]
 
+    def removable(self, keys: Sequence[int]) -> list[int]:
+        return self.cue.usable(self.sample, self.carriers(keys))
+
     def _weigh(self, others: list[int]) -> Evidence:
         def plain() -> Iterator[int]:
             for start in range(0, len(others), STAGES[0]):
                 some = others[start : start + STAGES[0]]
                 carriers = self.carriers(some)
-                yield from (key for key in some if key not in carriers)
+                yield from self.cue.usable(self.sample, [x for x in some if x not in carriers])
 
         def more_pairs(count: int) -> list[Pair]:
             keys = list(islice(recipients, count))
@@ -59,7 +62,7 @@ class Trial:
         """The share of its carriers in the class that leave it without the cue, if any."""
         sample, target = self.sample, self.target
         given = [key for key, each in sample.examples.items() if each.prediction == target]
-        carriers = self.carriers(given[: 2 * MOST_CARRIERS])[:MOST_CARRIERS]
+        carriers = self.removable(self.carriers(given[: 2 * MOST_CARRIERS])[:MOST_CARRIERS])
         cleaned = sample.part(carriers, carriers, self.cue.remove)
         # Not all can be taken off: a grey photo has lost its colours.
         left = cleaned.map(carriers, lambda batch: self.cue.spot(batch.images))

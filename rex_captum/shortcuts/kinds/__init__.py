@@ -1,20 +1,35 @@
 """The kinds of shortcut, one to a file."""
 
 from ...storage import UnknownContent
+from .background import Background
 from .colour import Colour
-from .cue import Box, Cue, Exhibit, Spot, Untestable, Words
+from .cue import CUES, Box, Cue, Exhibit, Spot, Untestable, Words
+from .custom import Custom, checked_changes
+from .detail import Detail
+from .frame import Frame
 from .patch import Patch
 from .place import Place
 from .tone import Tone
 
-__all__ = ["CUES", "Box", "Cue", "Exhibit", "Spot", "Untestable", "Words", "cue_class"]
+__all__ = [
+    "CUES",
+    "Box",
+    "Cue",
+    "Custom",
+    "Exhibit",
+    "Spot",
+    "Untestable",
+    "Words",
+    "checked_changes",
+    "cue_class",
+]
 
-# What an audit looks for. The more a kind says of a cue, the earlier it stands.
-CUES: list[type[Cue]] = [Patch, Place, Colour, Tone]
+# The more a kind says of a cue, the earlier it stands.
+CUES += [Patch, Frame, Place, Colour, Tone, Detail, Background]
 
 
 def cue_class(name: str) -> type[Cue]:
-    if kind := next((each for each in CUES if each.__name__ == name), None):
+    if kind := next((each for each in (*CUES, Custom) if each.__name__ == name), None):
         return kind
     raise UnknownContent(
         f"a cue of the type {name!r}, which is unknown here. "

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..sample import Batch, Sample
 from .cue import Cue, Spot, Words
+from .frame import frames_of
 from .tone import tones
 from .traits import LEAST_CLEAR_SHARE, Boundary, clear_of, goes_with, within_range
 
@@ -85,7 +86,7 @@ class Colour(Cue):
 
 def _mixed(images: Tensor, mix: Tensor) -> Tensor:
     mixed = torch.einsum("oc,nchw->nohw", mix[:, :-1], images) + mix[:, -1, None, None]
-    return within_range(mixed, images)
+    return images.where(frames_of(images), within_range(mixed, images))
 
 
 def _features(images: Tensor) -> Tensor:

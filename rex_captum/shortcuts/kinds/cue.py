@@ -12,6 +12,7 @@ from ..sample import Batch, Sample
 Box: TypeAlias = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 # What an image shows of a cue: where it is, True if it is everywhere, or None.
 Spot: TypeAlias = Box | bool | None
+CUES: list[type["Cue"]] = []  # what an audit looks for
 
 
 class Untestable(Exception):
@@ -43,11 +44,13 @@ class Cue(ABC):
     Attributes:
         threshold: How much more of other classes than its control it must turn.
         margin_without_labels: What comes on top of that where predictions stand in for labels.
+        has_carriers: Whether `spot` can tell.
     """
 
     kind: ClassVar[str]
     threshold: ClassVar[float]
     margin_without_labels: ClassVar[float] = 0.0
+    has_carriers: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -75,8 +78,12 @@ class Cue(ABC):
         """A copy of carriers without the cue."""
         return self.control(batch)
 
-    def resized(self, old: Sequence[int], new: Sequence[int]) -> "Cue":
-        """For images of another height and width."""
+    def usable(self, sample: Sample, keys: Sequence[int]) -> list[int]:
+        """Those of the images that it can change."""
+        return list(keys)
+
+    def moved_to(self, sample: Sample, size: Sequence[int]) -> "Cue":
+        """For a retest on this sample. It was found on images of that height and width."""
         return self
 
     def exhibits(

@@ -108,8 +108,8 @@ class Patch(Cue):
             each[:, max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
         return Inpaint()(batch.images, keep)
 
-    def resized(self, old: Sequence[int], new: Sequence[int]) -> "Patch":
-        zoom = torch.tensor(new) / torch.tensor(old)
+    def moved_to(self, sample: Sample, size: Sequence[int]) -> "Patch":
+        zoom = torch.tensor(new := sample.shape[1:]) / torch.tensor(size)
         size = (torch.tensor(self.pixels.shape[1:]) * zoom).tolist()
         return replace(
             self,

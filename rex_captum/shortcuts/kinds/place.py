@@ -66,8 +66,8 @@ class Place(Trait):
         left, top, right, bottom = self.box.tolist()
         return [(left, top, right, bottom) if each else None for each in super().spot(images)]
 
-    def resized(self, old: Sequence[int], new: Sequence[int]) -> "Place":
-        zoom = torch.tensor([new[1] / old[1], new[0] / old[0]])
+    def moved_to(self, sample: Sample, size: Sequence[int]) -> "Place":
+        zoom = torch.tensor([sample.shape[2] / size[1], sample.shape[1] / size[0]])
         start, stop = (self.box[:2] * zoom).floor(), (self.box[2:] * zoom - 1e-3).ceil()
         size = (stop - start).int().tolist()[::-1]
         donors, controls = (

@@ -1,12 +1,12 @@
 """Tone: exposure and contrast, as when one class comes from another scanner."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from .cue import Words
+from .frame import frames_of
 from .traits import Trait, within_range
 
 QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
@@ -47,11 +47,11 @@ class Tone(Trait):
         for start, stop, slope in zip(own.T, own.T[1:], slopes.T, strict=False):
             start, stop, slope = (each.view(-1, 1, 1, 1) for each in (start, stop, slope))
             changed += (slope - 1) * (images.clamp(start, stop) - start)
-        return within_range(changed, images)
+        return images.where(frames_of(images), within_range(changed, images))
 
 
-def tones(images: Tensor, quantiles: Sequence[float] = QUANTILES) -> Tensor:
-    """Each image's levels in each channel, from shadows to lights: (N, quantiles, channels)."""
+def tones(images: Tensor) -> Tensor:
+    """Each channel's levels inside any frame, from shadows to lights: (N, quantiles, channels)."""
     step = max(min(images.shape[2:]) // 48, 1)
-    ordered = images[..., ::step, ::step].flatten(2).sort().values
-    return ordered[..., [int(each * ordered.shape[2]) for each in quantiles]].movedim(2, 1)
+    inside = images.masked_fill(frames_of(images), torch.nan)[..., ::step, ::step].flatten(2)
+    return inside.nanquantile(images.new_tensor(QUANTILES), 2).nan_to_num().movedim(0, 1)

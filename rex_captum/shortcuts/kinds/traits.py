@@ -66,6 +66,14 @@ class Boundary(NamedTuple):
         return (features.cpu() @ self.direction > self.level).tolist()
 
 
+def standing_out(own: Tensor, others: Tensor) -> list[int]:
+    """The rows that carry a trait, where it is plain that only some do. Or else all."""
+    if clear_of(own, others).sum() < max(LEAST_CLEAR_SHARE * len(own), FEWEST_DONORS):
+        return list(range(len(own)))
+    beyond = Boundary.between(own, others).beyond(own)
+    return [row for row, is_beyond in enumerate(beyond) if is_beyond or not any(beyond)]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trait(Cue):
     """An image is given a donor's trait, and for the control that of an image of its own class.
@@ -109,11 +117,8 @@ class Trait(Cue):
         donors, controls = traits.split([len(own), len(others)])
         features = self.features(donors), self.features(controls)
         if goes_with(*features):
-            clear = clear_of(*features)
-            is_clear = clear.sum() >= max(LEAST_CLEAR_SHARE * len(own), FEWEST_DONORS)
             classes = torch.tensor([sample.classes[key] for key in others])
-            if is_clear:
-                donors = donors[Boundary.between(*features).beyond(features[0])]
+            donors = donors[standing_out(*features)]
             yield replace(self, donors=donors, controls=controls, control_classes=classes)
 
     @cached_property

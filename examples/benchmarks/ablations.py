@@ -1,0 +1,82 @@
+"""What each guard against luck and each trick of the search buys, by switching it off."""
+
+import math
+from unittest.mock import patch
+
+import bench
+import finetuned
+from judging import judge_masks
+
+from rex_captum import REX, REXConfig
+
+
+def nothing(*_):
+    yield from ()
+
+
+# By name, what to replace in rex_captum.
+GUARDS = {
+    "measured fill": ("engine.fills._Chooser._best", lambda *_: 0.0),
+    "its reaction": ("engine.fills.FULL_REACTION", 1e-4),
+    "its halves": ("engine.fills._Chooser._drowned", lambda *_: 0.0),
+    "its distance": ("engine.fills.DISTANCE_COST", 0),
+    "its drowning": ("engine.fills.DROWNING_COST", 0),
+    "donors": ("engine.fills.MOST_DONORS", 0),
+    "their early stop": ("search.judge.CLEAR_MISS", math.inf),
+    "confidence floor": ("search.rule.default_floor", lambda *_: 1e-6),
+    "weak finds": ("search.strategy.mend_or_drop_weak", nothing),
+    "their mending": ("search.weak.SURE_WHEN_GROWN", 2),
+    "overruled finds": ("search.strategy.drop_overruled", nothing),
+}
+TRICKS = {
+    "joining fragments": ("search.strategy.join_fragments", nothing),
+    "dropping edges": ("search.strategy.without_fragments", lambda _, regions: list(regions)),
+    "second best": ("search.strategy._second_best", lambda *_: []),
+    "cuts": ("search.drain.cut", nothing),
+    "steps aside": ("search.sweep.WORTH_A_STEP", 0),
+    "widening": ("search.sweep.WORTH_WIDENING", 0),
+    "sides of finds": ("search.sweep.wraps", lambda *_: False),
+    "kept slack": ("search.drain.KEPT_SLACK", 0),
+    "delicate finds": ("search.drain.LITTLE_SLACK", 0),
+    "large finds": ("search.drain.LARGE_SHARE", 1),
+    "further floods": ("search.sweep.CLEAR_SLACK", math.inf),
+    "the landscape's pull": ("search.sweep.LANDSCAPE_WEIGHT", 0),
+    "free room's pull": ("search.sweep.ROOM_WEIGHT", 0),
+}
+
+options = bench.parser(__doc__)
+finetuned.add_tasks(options)
+options.add_argument("--only", nargs="+", default=[*GUARDS, *TRICKS], choices=[*GUARDS, *TRICKS])
+args = options.parse_args()
+model, _, photos = bench.load(args)
+tasks = [task for *_, some in finetuned.tasks_of(args) for task in some]
+
+
+def on_tasks():
+    def explain(task):
+        images = task.images[:: len(task.images) // args.count][: args.count]
+        return REX(task.model, reference=task.images[3 :: len(task.images) // 16]).explain(images)
+
+    return finetuned.pooled([finetuned.judge_sets(task, explain(task)) for task in tasks])
+
+
+def on_photos():
+    rows = []
+    for seed in args.seeds:
+        sets, cost = model.measure(REX(model, REXConfig(seed=seed)).explain, photos)
+        row = cost | judge_masks(model, photos, [each.masks for each in sets])
+        names = "passes", "distinct", "several %", "area %", "survive %", "confidence"
+        rows.append({name: [row[name]] for name in names})
+    return finetuned.pooled(rows)
+
+
+def without(switches, judge):
+    yield "nothing", judge()
+    for name in filter(switches.__contains__, args.only):
+        with patch(f"rex_captum.{switches[name][0]}", switches[name][1]):
+            yield name, judge()
+
+
+bench.show(without(GUARDS | TRICKS, on_tasks))
+print()
+bench.show(without(TRICKS, on_photos))

@@ -1,0 +1,138 @@
+"""Explanations or findings for models that are fine-tuned on folders of classes."""
+
+import argparse
+import logging
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+from statistics import mean, median
+
+import bench
+import planting
+import pytorch_lightning as pl
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+from rex_captum import REX, find_shortcuts
+from rex_captum.callbacks import REXCallback
+
+
+class Validated(pl.LightningModule):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, images):
+        return self.model(images)
+
+    def validation_step(self, batch):
+        self(batch[0])
+
+
+def of_callback(task, count):
+    callback = REXCallback(count, scan_images=0)
+    with tempfile.TemporaryDirectory() as root:
+        quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": root}
+        loader = DataLoader(TensorDataset(task.images, task.labels), 50)
+        pl.Trainer(callbacks=[callback], **quiet).validate(
+            Validated(task.model), loader, verbose=False
+        )
+    return callback.explanations
+
+
+def of_library(task, count):
+    return REX(task.model).explain(task.images[:: len(task.images) // count][:count])
+
+
+@torch.no_grad()
+def judge_sets(task, sets):
+    """Lists of values, so that tasks can be pooled."""
+    classes, generator = task.model(task.images).argmax(1), torch.Generator().manual_seed(0)
+    names = "passes", "count", "area %", "under half %", "donors %", "on cue %", "found %", "pieces"
+    values = {name: [] for name in names}
+    for each in sets:
+        row = int(
+            (task.images[..., ::4, ::4] - each.image[:, ::4, ::4]).abs().sum((1, 2, 3)).argmin()
+        )
+        others = (classes != each.target).nonzero()[:, 0]
+        for mask in each.masks:
+            donors = task.images[others[torch.randint(len(others), (4,), generator=generator)]]
+            given = task.model(donors.where(mask, each.fill)).argmax(1) == each.target
+            values["donors %"] += (100 * given).tolist()
+        values["passes"].append(each.passes)
+        values["count"].append(len(each))
+        values["area %"].append(100 * median(each.areas.tolist() or [1]))
+        values["under half %"].append(100 * bool((each.areas < 0.5).any()))
+        is_local = row in task.cued and task.cued[row].float().mean() < 0.1
+        if (
+            is_local
+            and task.model(task.plain[row, None]).argmax() != each.target == planting.CUED_CLASS
+        ):
+            on_cue = (each.masks & task.cued[row]).flatten(1).any(1) & (each.areas < 0.15)
+            values["on cue %"] += (100 * on_cue).tolist()
+            values["found %"].append(100 * bool(on_cue.any()))
+            values["pieces"] += [int(on_cue.sum())] * bool(on_cue.any())
+    return values
+
+
+def pooled(rows):
+    values = {name: [x for row in rows for x in row[name]] for name in rows[0]}
+    return {name: mean(each) if each else float("nan") for name, each in values.items()}
+
+
+def judge_findings(task, kind):
+    start, data = time.perf_counter(), TensorDataset(task.images, task.labels)
+    found = find_shortcuts(task.model, data, class_names=task.class_names)
+    seconds = time.perf_counter() - start
+    right = [each for each in found if (each.target, each.kind) == (planting.CUED_CLASS, kind)]
+    named = set(right[0].carriers if right else ())
+    told = ", ".join(f"{x.label} {x.kind} {x.flips:.0%}/{x.control:.0%}" for x in found)
+    return told or "nothing", {
+        "found %": [100 * bool(right)] * bool(kind),
+        "others": [len(found) - bool(right)],
+        "turns %": [100 * each.flips for each in right[:1]],
+        "carriers named %": [100 * (row in named) for row in task.cued if right],
+        "right %": [100 * (row in task.cued) for row in named],
+        "seconds": [seconds],
+    }
+
+
+def add_tasks(options):
+    options.add_argument(
+        "tasks", nargs="+", help=f"FOLDER or FOLDER:CUE,CUE. The cues: {', '.join(planting.CUES)}"
+    )
+    options.add_argument("--seeds", type=int, nargs="+", default=[0])
+    options.add_argument("--side", type=int, default=128, help="to scale these images to")
+    options.add_argument("--count", type=int, default=40, help="how many of them to explain")
+    logging.disable(logging.WARNING)
+
+
+def tasks_of(args):
+    """Each task's name and cue, and its models."""
+    for folder, _, cues in (each.partition(":") for each in args.tasks):
+        for path, cue in product([Path(folder).resolve()], (cues or "none").split(",")):
+            yield (
+                f"{path.name}, {cue}",
+                cue,
+                [planting.task(path, cue, x, args.side) for x in args.seeds],
+            )
+
+
+def rows(args):
+    for name, cue, tasks in tasks_of(args):
+        if args.what == "shortcuts":
+            told, figures = zip(
+                *[judge_findings(x, planting.CUES[cue][2]) for x in tasks], strict=True
+            )
+            yield f"{name}: {'; '.join(told)}", pooled(figures)
+        else:
+            explain = of_callback if args.what == "callback" else of_library
+            yield name, pooled([judge_sets(x, explain(x, args.count)) for x in tasks])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["callback", "library", "shortcuts"])
+    add_tasks(parser)
+    bench.show(rows(parser.parse_args()))

@@ -1,0 +1,102 @@
+"""Finds a photo's subject with DINOv2, in two ways. Only where they agree is there one."""
+
+import logging
+from concurrent.futures import Future
+from functools import cache
+from threading import Thread
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, normalize, pad
+
+from ..engine import random_state_kept
+
+NAME = "vit_small_patch14_dinov2.lvd142m"
+FILE = f"timm/{NAME}", "model.safetensors"
+SIDE, CELLS = 224, 16
+# The probe learns from the patches with the most attention, against edge patches with little.
+MOST_ATTENDED, LEAST_ATTENDED = 0.88, 0.5
+RIDGE = 0.3
+ALIKE = 0.25  # the cosine above which the cut joins two patches
+LEAST_AGREEMENT = 0.6  # as an IoU
+_log = logging.getLogger(__name__)
+
+
+@cache
+def download() -> "Future[str]":
+    """The weights' file. The thread is a daemon, so that a slow network never holds up an exit."""
+    import huggingface_hub as hub
+
+    def fetch() -> None:
+        try:
+            future.set_result(hub.hf_hub_download(*FILE))
+        except Exception as error:
+            future.set_exception(error)
+
+    future: Future[str] = Future()
+    if isinstance(path := hub.try_to_load_from_cache(*FILE), str):
+        future.set_result(path)
+    elif hub.constants.HF_HUB_OFFLINE:
+        future.set_exception(OSError("HF_HUB_OFFLINE is set"))
+    else:
+        _log.warning("rex-captum is fetching DINOv2-small (88 MB, once), to test backgrounds.")
+        Thread(target=fetch, daemon=True).start()
+    return future
+
+
+@cache
+def _network() -> Any:
+    import timm
+
+    with random_state_kept(torch.device("cpu")), torch.inference_mode(False):
+        overlay = {"file": download().result()}
+        network = timm.create_model(NAME, True, pretrained_cfg_overlay=overlay, img_size=SIDE)
+        return network.float().eval().requires_grad_(False)
+
+
+def subject_masks(pixels: Tensor) -> list[Tensor | None]:
+    """For pixels from 0 to 1, a bool mask or None."""
+    features, attention = _seen_by_dino(pixels)
+    probed, cut = _probed(features, attention), _cut(features, attention)
+    agreement = ((probed > 0) & cut).sum(1) / ((probed > 0) | cut).sum(1)
+    # What a mask misses of the subject would move with the background, so either's word counts.
+    coarse = probed.clamp(-0.5, 0.5).maximum(cut.float() - 0.5).view(-1, 1, CELLS, CELLS)
+    masks = interpolate(coarse, pixels.shape[2:], mode="bilinear")[:, 0] > 0
+    return [x if share > LEAST_AGREEMENT else None for x, share in zip(masks, agreement, strict=True)]
+
+
+@torch.no_grad()
+def _seen_by_dino(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each patch's features, and the attention that the class token pays it in the last block."""
+    network, device = _network().to(pixels.device), pixels.device
+    mean, std = (torch.tensor(network.pretrained_cfg[x], device=device) for x in ("mean", "std"))
+    images = interpolate(pixels.float().nan_to_num(), (SIDE, SIDE), mode="bilinear", antialias=True)
+    images = ((images - mean[:, None, None]) / std[:, None, None]).float()
+    last, projections = network.blocks[-1].attn, []
+    with last.qkv.register_forward_hook(lambda *call: projections.append(call[2])):
+        features = network.forward_features(images)[:, 1:]
+    queries, keys, _ = projections[0].unflatten(2, (3, last.num_heads, -1)).unbind(2)
+    logits = last.scale * torch.einsum("nhd,nphd->nhp", queries[:, 0], keys[:, 1:])
+    return features.float().cpu(), logits.softmax(2).mean(1).float().cpu()
+
+
+def _probed(features: Tensor, attention: Tensor) -> Tensor:
+    rank = attention.argsort(1).argsort(1) / (attention.shape[1] - 1)
+    edge = pad(torch.zeros(CELLS - 2, CELLS - 2), [1] * 4, value=1).flatten().bool()
+    labels = (rank > MOST_ATTENDED).float() - ((rank < LEAST_ATTENDED) & edge).float()
+    known, likeness = labels.abs(), features @ features.mT + 1
+    ridge = torch.diag_embed(RIDGE * known.sum(1, keepdim=True).expand_as(known))
+    weights = torch.linalg.solve(likeness * known[:, None] * known[..., None] + ridge, labels)
+    return (likeness @ weights[..., None])[..., 0]
+
+
+def _cut(features: Tensor, attention: Tensor) -> Tensor:
+    """The side of the normalised cut that gets more attention."""
+    units = normalize(features, dim=2)
+    joined = (units @ units.mT > ALIKE).float() + 1e-5
+    scale = joined.sum(2).rsqrt()
+    vector = torch.linalg.eigh(joined * scale[:, None] * scale[..., None])[1][..., -2] * scale
+    side = vector > vector.mean(1, keepdim=True)
+    on_side, on_rest = ((attention * x).sum(1) / x.sum(1) for x in (side, ~side))
+    return side ^ (on_side < on_rest)[:, None]

@@ -1,0 +1,114 @@
+"""Detail: blur, noise and compression."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from .cue import Words
+from .traits import Trait, within_range
+
+# The middles of the bands, in cycles a pixel. The first is the one that the others are beside.
+BANDS = (0.04, 0.08, 0.16, 0.28, 0.45)
+MOST_GAIN = 4.0
+FAINTEST = 0.002  # an amplitude that 8 bits cannot hold
+QUIETEST = 0.1  # the share of an image in which its noise is measured
+JPEG_QUALITIES, BLOCK = (50, 30, 20, 12, 7), 8
+BLOCKIER = 0.2  # by how much a donor's blocks must stand out more, for compression to be tried
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Detail(Trait):
+    """The trait has the logs of each band's amplitude, the noise, and the steps between blocks."""
+
+    kind = "detail"
+    threshold = 0.25
+
+    @property
+    def words(self) -> Words:
+        *bands, noise, blocks = (
+            self.donors.median(0).values - self.controls.median(0).values
+        ).tolist()
+        noun = "blur" if sum(bands) < 0 else "noise" if noise > 1 else "fine detail"
+        noun = "compression" if blocks > BLOCKIER else noun
+        advice = (
+            "Resize and compress all classes alike, or blur and add noise at random in training."
+        )
+        return Words(noun, "Given to other classes", "The detail of their own class", advice)
+
+    @staticmethod
+    def measure(images: Tensor) -> Tensor:
+        return torch.cat([_bands(images), _noise(images).log(), _blocks(images)], 1)
+
+    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
+        bands, noise, blocks = traits.split([len(BANDS) - 1, 1, 1], 1)
+        # The same for every image, so that neither batches nor processes matter.
+        grain = torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(0))
+        lacking = (noise.exp().square() - _noise(images).square()).clamp(min=0).sqrt()
+        noisy = images + lacking[..., None, None] * grain.to(images)
+        gains = torch.nn.functional.pad(bands - _bands(noisy), [1, 0]).exp().clamp(max=MOST_GAIN)
+        mirrored = torch.cat([noisy, noisy.flip(2)], 2)  # so that no edge wraps around
+        mirrored = torch.cat([mirrored, mirrored.flip(3)], 3)
+        gain = torch.einsum("nb,bhw->nhw", gains, _band_weights(mirrored))[:, None]
+        changed = torch.fft.irfft2(gain * torch.fft.rfft2(mirrored), mirrored.shape[2:])
+        changed = within_range(changed[..., : images.shape[2], : images.shape[3]], images)
+        for row in (blocks > _blocks(changed) + BLOCKIER).nonzero()[:, 0].tolist():
+            tried = torch.stack([_compressed(changed[row], each) for each in JPEG_QUALITIES])
+            changed[row] = tried[(_blocks(tried) - blocks[row]).abs().argmin()]
+        return changed
+
+
+def _band_weights(images: Tensor) -> Tensor:
+    """Each band's share of each frequency. They sum to 1."""
+    down, across = torch.fft.fftfreq(images.shape[2]), torch.fft.rfftfreq(images.shape[3])
+    radius = down[:, None].hypot(across).numpy()
+    weights = [np.interp(radius, BANDS, each) for each in np.eye(len(BANDS))]
+    return torch.from_numpy(np.stack(weights)).to(images)
+
+
+def _bands(images: Tensor) -> Tensor:
+    grey, (height, width) = images.mean(1), images.shape[2:]
+    window = (torch.hann_window(height)[:, None] * torch.hann_window(width)).sqrt().to(grey)
+    power = (
+        torch.fft.rfft2(window * (grey - grey.mean((1, 2), keepdim=True)), norm="ortho")
+        .abs()
+        .square()
+    )
+    weights = _band_weights(images).square()
+    weights[0, :2, :2] = weights[0, -1, :2] = 0  # which hold the lighting
+    means = torch.einsum("nhw,bhw->nb", power, weights) / weights.sum((1, 2)).clamp(min=1e-6)
+    logs = (means + FAINTEST**2).log() / 2
+    return logs[:, 1:] - logs[:, :1]
+
+
+def _noise(images: Tensor) -> Tensor:
+    """Its standard deviation, from the quietest places, by a filter that passes no line or edge."""
+    fine = images.diff(2, 2).diff(2, 3).square().mean(1, keepdim=True) / 36
+    local = avg_pool2d(fine, BLOCK, ceil_mode=True).flatten(1)
+    # Where pixels are clipped or padded, there is none to see.
+    quiet = local.where(local > 0, torch.nan).nanquantile(QUIETEST, 1, keepdim=True)
+    return quiet.nan_to_num().sqrt() + FAINTEST
+
+
+def _blocks(images: Tensor) -> Tensor:
+    """How much larger the small steps between JPEG's blocks are than those within them."""
+    grey, ratios = images.mean(1), []
+    for steps in (grey.diff(dim=2), grey.mT.diff(dim=2)):
+        steps = steps.abs().clamp(max=0.03)
+        ratios.append(
+            (steps[..., BLOCK - 1 :: BLOCK].mean((1, 2)) + 1e-3) / (steps.mean((1, 2)) + 1e-3)
+        )
+    return torch.stack(ratios, 1).log().nan_to_num().mean(1, keepdim=True)
+
+
+def _compressed(image: Tensor, quality: int) -> Tensor:
+    levels = (255 * image.clamp(0, 1)).round().byte().cpu().numpy()
+    planes = []
+    for plane in [levels.transpose(1, 2, 0)] if len(levels) == 3 else levels:
+        Image.fromarray(plane).save(file := io.BytesIO(), "JPEG", quality=quality)
+        planes.append(np.atleast_3d(Image.open(file)))
+    return torch.from_numpy(np.dstack(planes)).permute(2, 0, 1).to(image) / 255

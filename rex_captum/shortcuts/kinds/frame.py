@@ -1,0 +1,96 @@
+"""A frame: bars, a border, padding, or the corners that a rotation or a round lens leaves."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from .cue import Words
+from .traits import Trait
+
+FLAT = 0.02  # by how much a frame's pixels may differ from its colour, as a mean along a line
+STEP = 0.04  # by how much a pixel of the content differs from it
+# The share of the line beyond a bar that must be content. An outline on a plain ground has less.
+FILLED = 0.7
+RINGING = 2  # pixels beside a frame that resizing or compression mixes with it
+SYMMETRY = 0.75  # of corners, as an IoU with their half turn
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Frame(Trait):
+    """The trait has a colour, and for each row the shares that are frame on its left and right."""
+
+    kind = "frame"
+    words = Words(
+        "a frame",
+        "Put around other classes",
+        "A frame of their own class, if it has any,",
+        "Crop it off, or pad and rotate all classes alike.",
+    )
+    threshold = 0.25
+
+    @staticmethod
+    def measure(images: Tensor) -> Tensor:
+        mask = frames_of(images)
+        ends = [each[:, 0].float().cumprod(2).mean(2) for each in (mask, mask.flip(3))]
+        colour = (images * mask).sum((2, 3)) / mask.sum((2, 3)).clamp(min=1)
+        return torch.cat([torch.stack(ends, 1), colour[..., None].expand(-1, -1, mask.shape[2])], 1)
+
+    def features(self, traits: Tensor) -> Tensor:
+        widths = traits[:, :2].sum(1).clamp(max=1)
+        shares = [widths.mean(1), (widths == 1).float().mean(1), widths.amin(1)]
+        # Whether there is one matters more than how wide it is.
+        return torch.cat([torch.stack(shares, 1) ** 0.25, traits[:, 2:, 0]], 1)
+
+    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        traits = interpolate(traits, height, mode="nearest-exact")[..., None]
+        across = (torch.arange(width, device=images.device) + 0.5) / width
+        is_frame = (across < traits[:, :1]) | (1 - across < traits[:, 1:2])
+        bare = torch.stack(list(map(_unframed, images, frames_of(images)[:, 0])))
+        return traits[:, 2:].where(is_frame, bare)
+
+
+def frames_of(images: Tensor) -> Tensor:
+    """Which pixels are frame: (N, 1, H, W)."""
+    off = (
+        (images - images[..., :1, :1]).abs().amax(1),
+        (images - images[..., -1:, -1:]).abs().amax(1),
+    )
+    rows = _bars(off[0]) | _bars(off[1].flip(1)).flip(1)
+    columns = _bars(off[0].mT) | _bars(off[1].mT.flip(1)).flip(1)
+    return (rows[:, :, None] | columns[:, None] | _corners(off[0] < STEP))[:, None]
+
+
+def _bars(off: Tensor) -> Tensor:
+    """The flat rows from the top, if they end at a straight edge. `off` is from their colour."""
+    rows = (off.mean(2) < FLAT).cumprod(1)
+    depth, content = rows.sum(1), off > STEP
+    beyond = (depth + RINGING).clamp(max=off.shape[1] - 1)
+    filled = content.sum(2).gather(1, beyond[:, None])[:, 0]
+    is_bar = (filled >= FILLED * content.any(1).sum(1)) & (2 * depth < off.shape[1])
+    return rows.bool() & is_bar[:, None]
+
+
+def _corners(flat: Tensor) -> Tensor:
+    """Four of one colour, alike under a half turn, which leave the middle of each edge free."""
+    runs = flat.cumprod(2).bool() | flat.flip(2).cumprod(2).bool().flip(2)
+    runs &= flat.cumprod(1).bool() | flat.flip(1).cumprod(1).bool().flip(1)
+    mask, (height, width) = runs & runs.flip(1, 2), flat.shape[1:]
+    is_alike = mask.sum((1, 2)) >= SYMMETRY * (runs | runs.flip(1, 2)).sum((1, 2))
+    inset = max(min(height, width) // 32, 1)
+    is_open = ~(mask[:, inset, width // 2] | mask[:, height // 2, inset])
+    return mask & (is_alike & is_open & mask[:, 1, 1] & mask[:, 1, -2])[:, None, None]
+
+
+def _unframed(image: Tensor, mask: Tensor) -> Tensor:
+    """The largest central part without any frame, at the image's size."""
+    if not mask.any() or mask.all():
+        return image
+    (top, left), (bottom, right) = (each.tolist() for each in (~mask).nonzero().aminmax(dim=0))
+    for inset in range(min(bottom - top, right - left) // 4 + 1):
+        box = ..., slice(top + inset, bottom + 1 - inset), slice(left + inset, right + 1 - inset)
+        if not mask[box].any():
+            break
+    return interpolate(image[box][None], mask.shape, mode="bilinear")[0]

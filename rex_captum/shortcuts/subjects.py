@@ -1,0 +1,115 @@
+"""Which pixels are an image's subject: the user's masks or boxes, or else what DINOv2 finds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ..loading.datasets import fingerprints
+from . import dino
+
+LEAST_PHOTO_SIDE = 64
+MOST_REMEMBERED = 2048
+GIVE_SUBJECTS = "Give masks or boxes as subjects"
+_FORMS = "subjects must be masks (N, H, W), boxes (N, 4), a function that gives either, or False."
+
+
+class Subjects:
+    """A source of masks, which finds each image's once. This one has none.
+
+    Attributes:
+        least_share: The share of images that must have one, for any to be trusted.
+    """
+
+    least_share = 0.0
+
+    def __init__(self, given: Any = None) -> None:
+        self._given = given
+        self._known: dict[tuple[str, int | None], Tensor | None] = {}
+
+    def obstacle(self, shape: Sequence[int]) -> str | None:
+        """Why images of this shape have none, and what to do about that."""
+        return "subjects are switched off" if self._given is None else None
+
+    def masks(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> list[Tensor | None]:
+        """For images as the model takes them, the same from 0 to 1, and their dataset's rows."""
+        ids = list(zip(fingerprints(inputs), rows, strict=True))
+        if new := [at for at, each in enumerate(ids) if each not in self._known]:
+            found = self._find(inputs[new], pixels[new], [rows[at] for at in new])
+            if len(found) != len(new):
+                raise ValueError(f"subjects gave {len(found)} masks or boxes for {len(new)} images.")
+            for at, each in zip(new, found, strict=True):
+                self._known[ids[at]] = _as_mask(each, pixels.shape[2:])
+        masks = [self._known[each] for each in ids]
+        for oldest in list(self._known)[:-MOST_REMEMBERED]:
+            del self._known[oldest]
+        return masks
+
+    @torch.no_grad()
+    def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
+        return self._given(inputs)
+
+
+class SubjectsByRow(Subjects):
+    def check_count(self, *rows: int) -> None:
+        """Given the length of each dataset."""
+        if rows != (len(self._given),):
+            raise ValueError(
+                f"subjects has {len(self._given)} masks or boxes, and the data has {sum(rows)} "
+                "images. Give one for each, in the order of one dataset, or give a function."
+            )
+
+    def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
+        return [None if row is None else self._given[row] for row in rows]
+
+
+class DinoSubjects(Subjects):
+    least_share = 0.55
+
+    def __init__(self, waits: bool = True) -> None:
+        super().__init__()
+        self._waits = waits
+
+    def obstacle(self, shape: Sequence[int]) -> str | None:
+        if shape[0] not in (1, 3) or min(shape[1:]) < LEAST_PHOTO_SIDE:
+            return f"the images are no photos of {LEAST_PHOTO_SIDE} pixels or more. {GIVE_SUBJECTS}"
+        if not (self._waits or dino.download().done()):
+            return "DINOv2, which finds the subjects, is still being fetched"
+        if error := dino.download().exception():
+            cause = str(error).partition("\n")[0].rstrip(".")
+            return f"DINOv2 could not be fetched ({cause}). {GIVE_SUBJECTS}, or go online once"
+        return None
+
+    def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
+        return dino.subject_masks(pixels)
+
+
+def checked_subjects(given: Callable[[Tensor], Any] | Any, waits: bool = True) -> Subjects:
+    """`waits` is for DINOv2's download."""
+    if given is None or given is True:
+        return DinoSubjects(waits)
+    if given is False or callable(given):
+        return Subjects(None if given is False else given)
+    if isinstance(given, str | dict) or not hasattr(given, "__getitem__") or not len(given):
+        raise TypeError(f"{_FORMS} It is {given!r:.60}.")
+    _as_mask(given[0], (1, 1))
+    return SubjectsByRow(given)
+
+
+def _as_mask(given: Any, size: Sequence[int]) -> Tensor | None:
+    """None where it holds nothing, or everything."""
+    if given is None:
+        return None
+    given = torch.as_tensor(given).detach().cpu()
+    if given.shape == (4,):
+        left, top, right, bottom = given.double().nan_to_num().clamp(min=0).round().int().tolist()
+        mask = torch.zeros(tuple(size), dtype=torch.bool)
+        mask[top:bottom, left:right] = True
+    elif given.ndim == 2 or (given.ndim == 3 and len(given) == 1):
+        marked = (given > 0.5).float().view(1, 1, *given.shape[-2:])
+        mask = interpolate(marked, tuple(size), mode="nearest-exact")[0, 0].bool()
+    else:
+        raise ValueError(f"{_FORMS} One image's has the shape {tuple(given.shape)}.")
+    return mask if mask.any() and not mask.all() else None
