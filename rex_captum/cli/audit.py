@@ -15,10 +15,12 @@ from rex_captum import Findings, REXConfig, shortcuts
 from rex_captum.folder import RunFolder, claim, write_table
 from rex_captum.loading.datasets import Example
 from rex_captum.loading.depth import Range, checked_range
+from rex_captum.loading.framing import Framing
 from rex_captum.loading.image_files import find_images, printable, read_file
 from rex_captum.loading.images import decode_image
 from rex_captum.loading.labels import true_labels
 from rex_captum.loading.models import LoadedModel
+from rex_captum.loading.subject_files import SubjectFiles
 from rex_captum.report import write_report
 
 from .explain import opened
@@ -39,9 +41,16 @@ class FileSource(shortcuts.Source):
         truths: Mapping[Path, tuple[int, str]],
         pixel_range: Range | None,
         fail: Callable[[Path, str], None],
+        subjects: str | None,
     ) -> None:
         super().__init__(model.network, config, torch.device(model.device), range(len(files)))
-        self._prepare = lambda key: model.prepare(decode_image(read_file(files[key]), pixel_range))
+        self._decode = lambda key: decode_image(read_file(files[key]), pixel_range)
+        self._prepare, crop = model.prepare, model.crop
+        if subjects is not None and subjects.lower() == "false":
+            self.subjects = shortcuts.checked_subjects(False)
+        elif subjects is not None and crop is not None:
+            masks = SubjectFiles(Path(subjects), files, lambda x: Framing.of(self._decode(x), crop))
+            self.subjects = shortcuts.SubjectsByRow(masks)
         self._files, self._truths, self._fail = files, truths, fail
         self.failed: set[int] = set()
         self.predictions: dict[int, int | None] = {}
@@ -53,7 +62,7 @@ class FileSource(shortcuts.Source):
         for key in tqdm(wanted, "Reading", leave=False, delay=2):
             path = self._files[key]
             try:
-                image = self._prepare(key)
+                image = self._prepare(self._decode(key))
             except (OSError, ValueError) as error:
                 self.failed.add(key)
                 self._fail(path, str(error))
@@ -70,7 +79,12 @@ class FileSource(shortcuts.Source):
 
 
 def audit(
-    paths: list[str], load: Callable[[], LoadedModel], config: REXConfig, out: Path, **options: Any
+    paths: list[str],
+    load: Callable[[], LoadedModel],
+    config: REXConfig,
+    out: Path,
+    subjects: str | None,
+    **options: Any,
 ) -> int:
     """Find the shortcuts, explain a sample, write the report, and return the exit status."""
     with opened(paths, load, config, out=out, **options) as run:
@@ -80,7 +94,13 @@ def audit(
         claim(results.folder.carriers, results.folder.findings)
         files, pixel_range = run.read(), results.recipe.pixel_range
         source = FileSource(
-            run.model, config, [each.path for each in files], results.truths, pixel_range, run.fail
+            run.model,
+            config,
+            [each.path for each in files],
+            results.truths,
+            pixel_range,
+            run.fail,
+            subjects,
         )
         findings = shortcuts.audit(source, source.names, source.normalisation)
         if not findings.judged:
@@ -131,6 +151,7 @@ def retest(
     load: Callable[[], LoadedModel],
     config: REXConfig,
     pixel_range: list[float] | None,
+    subjects: str | None,
 ) -> int:
     """Print what saved findings do to another model."""
     folder = RunFolder(findings)
@@ -152,7 +173,7 @@ def retest(
         tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
 
     truths = true_labels(files, paths, model.class_names, classes)
-    source = FileSource(model, config, files, truths, checked_range(pixel_range), fail)
+    source = FileSource(model, config, files, truths, checked_range(pixel_range), fail, subjects)
     tested = shortcuts.retest(saved, source, source.names, source.normalisation)
     for before, now in zip(saved, tested, strict=True):
         print(f"Before: {before}\nNow:    {now}")

@@ -68,6 +68,7 @@ def _train(name: str, out: Path) -> tuple[str, Findings]:
         class_names=WEAVES,
         mean=0.5,
         std=0.5,
+        subjects=False,  # cloth has none, so nothing is downloaded
         dirpath=out / f"{name}-sets",
     )
     trainer = pl.Trainer(

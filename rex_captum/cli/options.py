@@ -31,6 +31,12 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     for each in (explain, audit):
         _add_folder(each)
         _add_settings(each)
+    for each in (audit, retest):
+        each.add_argument(
+            "--subjects",
+            help="A folder of masks named like the images, a CSV of file, left, top, right and "
+            "bottom, or false to leave backgrounds untested. By default DINOv2 finds them.",
+        )
     retest.add_class_arguments(REXConfig)
     explain.add_argument(
         "--threshold",
@@ -121,7 +127,10 @@ def _add_images_and_model(parser: ArgumentParser) -> None:
         "--size", type=int, nargs="+", help="The input's side, or height and width."
     )
     parser.add_argument(
-        "--mean", type=float, nargs="+", help="Taken from pixels in 0 to 1: 3 for RGB, 1 for grey."
+        "--mean",
+        type=float,
+        nargs="+",
+        help="Taken from pixels in 0 to 1. One value serves all channels.",
     )
     parser.add_argument("--std", type=float, nargs="+", help="What to divide by after that.")
     parser.add_argument(

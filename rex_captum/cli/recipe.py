@@ -99,7 +99,7 @@ def check_fit(model: LoadedModel, config: REXConfig, real_images: Iterable[Tenso
         except Exception as error:
             cause = (
                 f"The model fails on an input of shape {(1, *image.shape)}: {error}\n"
-                "Check --size, and that --mean has one value for each channel."
+                "Check --size. For a model of grey images, give --mean one value."
             )
         else:
             break

@@ -52,9 +52,8 @@ def _from_queries(output: Any, shape: Sequence[int]) -> Tensor:
     """A query counts for every label, so that a search sees one that is nearly given."""
     logits, boxes = (torch.as_tensor(_part(output, x)).float() for x in ("logits", "pred_boxes"))
     kind = type(output)
-    if kind.__module__.startswith("transformers.models.") and not kind.__name__.startswith(
-        WITH_SOFTMAX
-    ):
+    is_theirs = kind.__module__.startswith("transformers.models.")
+    if _part(output, "has_sigmoids") or (is_theirs and not kind.__name__.startswith(WITH_SOFTMAX)):
         chances = logits.sigmoid()
     else:
         chances = logits.softmax(2)[..., :-1]

@@ -63,6 +63,8 @@ class IsolatedModel:
     def __enter__(self) -> "IsolatedModel":
         self._undo.enter_context(random_state_kept(self.device))
         self._undo.enter_context(torch.no_grad())
+        # Or a training step around us would reuse casts of the weights that have no gradients.
+        self._undo.callback(torch.clear_autocast_cache)
         for owner in (self._forward, getattr(self._forward, "__self__", None)):
             if isinstance(owner, nn.Module):
                 self._adopt(owner)

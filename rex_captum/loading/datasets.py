@@ -72,7 +72,7 @@ class Rows:
     @property
     def count(self) -> int:
         """Of the dataset's rows, also those that the loader leaves out."""
-        return len(self.keys if is_stream(self._loader) else self._loader.dataset)
+        return len(self.keys) if is_stream(self._loader) else len(self._loader.dataset)  # type: ignore[arg-type]
 
     def read(self, keys: Iterable[int]) -> Iterator[tuple[Example, Tensor]]:
         loader, rows = self._loader, sorted(keys)

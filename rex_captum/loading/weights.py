@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
@@ -26,18 +26,20 @@ class _Inert:
 
 
 def load_weights(
-    model: nn.Module, path: Path, prefix: str | None, unused: tuple[str, ...] = ()
+    model: nn.Module,
+    path: Path,
+    prefix: str | None,
+    adapted: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> None:
-    """`unused` starts the keys of parts that `model` is built without."""
+    """`adapted` takes the saved weights to the keys that `model` has."""
     state = _read(path)
     if prefix is None:
         prefix = _find_prefix(list(state), list(model.state_dict()), path)
     else:
         prefix = _spelled_out(prefix, list(state), path)
     inside = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-    inside = {key: value for key, value in inside.items() if not key.startswith(unused)}
     try:
-        model.load_state_dict(inside, strict=True)
+        model.load_state_dict(adapted(inside), strict=True)
     except RuntimeError as error:
         raise ValueError(
             f"{path} does not fit the model. Check --model, and that --class_names has one name "

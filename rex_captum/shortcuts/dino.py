@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, normalize, pad
+from torch.nn.functional import avg_pool2d, interpolate, normalize, pad
 
 from ..engine import random_state_kept
 
@@ -60,10 +60,12 @@ def subject_masks(pixels: Tensor) -> list[Tensor | None]:
     features, attention = _seen_by_dino(pixels)
     probed, cut = _probed(features, attention), _cut(features, attention)
     agreement = ((probed > 0) & cut).sum(1) / ((probed > 0) | cut).sum(1)
-    # What a mask misses of the subject would move with the background, so either's word counts.
-    coarse = probed.clamp(-0.5, 0.5).maximum(cut.float() - 0.5).view(-1, 1, CELLS, CELLS)
+    coarse = probed.view(-1, 1, CELLS, CELLS)
+    coarse = coarse.lerp(avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), 0.6)  # drops specks
     masks = interpolate(coarse, pixels.shape[2:], mode="bilinear")[:, 0] > 0
-    return [x if share > LEAST_AGREEMENT else None for x, share in zip(masks, agreement, strict=True)]
+    return [
+        x if share > LEAST_AGREEMENT else None for x, share in zip(masks, agreement, strict=True)
+    ]
 
 
 @torch.no_grad()

@@ -39,7 +39,9 @@ class Subjects:
         if new := [at for at, each in enumerate(ids) if each not in self._known]:
             found = self._find(inputs[new], pixels[new], [rows[at] for at in new])
             if len(found) != len(new):
-                raise ValueError(f"subjects gave {len(found)} masks or boxes for {len(new)} images.")
+                raise ValueError(
+                    f"subjects gave {len(found)} masks or boxes for {len(new)} images."
+                )
             for at, each in zip(new, found, strict=True):
                 self._known[ids[at]] = _as_mask(each, pixels.shape[2:])
         masks = [self._known[each] for each in ids]

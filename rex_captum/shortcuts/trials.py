@@ -9,7 +9,7 @@ from .evidence import FEWEST_PAIRS, STAGES, Evidence, Pair, weigh
 from .kinds import Cue, Exhibit, Spot
 from .sample import Batch, Sample
 
-PICTURED = 3
+PICTURED, CARRIERS_PICTURED = 3, 7
 MOST_CARRIERS = 48  # from which the cue is removed
 
 
@@ -75,12 +75,14 @@ class Trial:
     def exhibits(self, name_of: Callable[[int | None], str]) -> list[Exhibit]:
         """Its carriers, and other images as they are, with the cue, and with the control."""
         sample, cue, outcomes = self.sample, self.cue, self._outcomes
-        keys = self.carriers(sample.given(self.target)[:MOST_CARRIERS])[: 2 * PICTURED + 1]
-        spots = {key: self._spots[key] for key in keys}
-        rows = list(cue.exhibits(sample, self.target, spots))
+        keys = self.carriers(sample.given(self.target)[:MOST_CARRIERS])
+        rows, keys = list(cue.exhibits(sample, self.target, keys)), keys[:CARRIERS_PICTURED]
         if keys:
             names = [name_of(sample.examples[key].prediction) for key in keys]
-            boxes = [spot if isinstance(spot, tuple) else (0, 0, 0, 0) for spot in spots.values()]
+            boxes = [
+                spot if isinstance(spot, tuple) else (0, 0, 0, 0)
+                for spot in map(self._spots.get, keys)
+            ]
             rows.insert(0, Exhibit("Images that carry it", sample.stack(keys), names, boxes))
 
         def three_ways(batch: Batch) -> torch.Tensor:

@@ -1,10 +1,12 @@
 """Builds the model that --model names, with its own preprocessing and class names."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from ..class_names import read_class_names
 from ..text import read_text
@@ -30,7 +32,7 @@ def load_model(options: ModelOptions) -> LoadedModel:
         raise ValueError("--size takes a side, or a height and a width, in pixels.")
     model = _built(options, {"num_classes": len(names)} if names and options.weights else {})
     if options.weights is not None:
-        load_weights(model.network, options.weights, options.weights_prefix, model.unused_weights)
+        load_weights(model.network, options.weights, options.weights_prefix, model.adapted)
         model = replace(model, weights_file=options.weights.name)
     if options.class_names is not None:
         lines = read_text(options.class_names).strip().splitlines()
@@ -39,13 +41,25 @@ def load_model(options: ModelOptions) -> LoadedModel:
     if options.size is not None:
         model = replace(model, crop=scaled_to(options.size[0], options.size[-1]))
     mean, std = tuple(options.mean or model.mean), tuple(options.std or model.std)
-    if len(mean) not in (1, 3) or len(std) not in (1, len(mean)) or min(std) <= 0:
-        raise ValueError(
-            "--mean and --std take three values for RGB or one for grey, with std > 0."
-        )
+    if not {len(mean), len(std)} <= {1, 3} or min(std) <= 0:
+        raise ValueError("--mean and --std each take one value, or three for RGB, with std > 0.")
     device = _choose_device(options.device)
     model.network.eval().to(device)
-    return replace(model, mean=mean, std=std, device=device)
+    model = replace(model, mean=mean, std=std, device=device)
+    if len(mean) == 1 and (len(std) == 3 or (model.channels or _channels_of(model)) == 3):
+        model = replace(model, mean=3 * mean)
+    return model
+
+
+@torch.no_grad()
+def _channels_of(model: LoadedModel) -> int:
+    """Three, unless it fails on those and works on one."""
+    grey = model.prepare(Image.new("RGB", (256, 256), "grey"))[None, :1].to(model.device)
+    for channels in (3, 1):
+        with suppress(Exception):  # each model has errors of its own
+            model.network(grey.repeat(1, channels, 1, 1))
+            return channels
+    return 3
 
 
 def _built(options: ModelOptions, classes: dict[str, int]) -> LoadedModel:

@@ -46,7 +46,8 @@ class LoadedModel:
     source: str = ""
     device: str = "cpu"
     names_file: list[str] | None = None  # its lines, which saved fingerprints cover
-    unused_weights: tuple[str, ...] = ()
+    adapted: Callable[[dict[str, Any]], dict[str, Any]] = dict  # saved weights, to its own keys
+    channels: int | None = None  # where its file says
     weights_file: str | None = None
 
     def label(self, index: int) -> str | None:

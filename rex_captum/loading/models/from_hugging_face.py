@@ -50,8 +50,21 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
         for each in (black / (black - white), 1 / (white - black))
     )
     names = [config.id2label.get(at, f"class {at}") for at in range(max(config.id2label) + 1)]
+    if len(names) == 1 and not detects:  # one logit decides between two classes
+        names = ["class 0", "class 1"] if names == ["LABEL_0"] else [f"not {names[0]}", names[0]]
+
+    def adapted(state: dict[str, Any]) -> dict[str, Any]:
+        """transformers saves under other keys than its modules have, and renames as it loads."""
+        if state.keys() == network.state_dict().keys():
+            return state
+        options = {"config": config, "state_dict": dict(state), "output_loading_info": True}
+        filled, report = type(network).from_pretrained(None, **options)
+        return state if report["missing_keys"] or report["unexpected_keys"] else filled.state_dict()
+
     crop = _Processed(processor, mean, std)
-    return LoadedModel(options.model, network.float(), crop, mean, std, names, "hf")
+    return LoadedModel(
+        options.model, network.float(), crop, mean, std, names, "hf", adapted=adapted
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +76,11 @@ class _Processed:
     std: tuple[float, ...]
 
     def __call__(self, image: Image.Image) -> Tensor:
-        pixels = self.processor(image.convert("RGB"), return_tensors="pt")["pixel_values"][0]
+        processed = self.processor(image.convert("RGB"), return_tensors="pt")
+        pixels = processed["pixel_values"][0]
+        if "pixel_mask" in processed:  # the model would see the padding, and stretch boxes over it
+            is_photo = processed["pixel_mask"][0].bool()
+            pixels = pixels[:, is_photo.any(1)][..., is_photo.any(0)]
         mean, std = (torch.tensor(each).view(-1, 1, 1) for each in (self.mean, self.std))
         return pixels.float() * std + mean
 

@@ -26,14 +26,15 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
     except Exception as error:  # its errors share no class
         raise ValueError(f"{name} cannot be used: {error}. Export it again.") from error
     channels, *size = network.shape
-    if isinstance(channels, int) and channels != len(options.mean or ()):
-        raise ValueError(f"{name} takes {channels} channels. Give --mean a value for each.")
+    channels = channels if isinstance(channels, int) else None
+    if channels and len(options.mean or ()) not in (1, channels):
+        raise ValueError(f"{name} takes {channels} channels. Give --mean one value.")
     if not all(isinstance(each, int) for each in size):
         require_flags(options, "An ONNX model that takes any size", "size")
-        return LoadedModel(name, network, None, (), (), None, source.hexdigest())
-    if options.size and [options.size[0], options.size[-1]] != size:
+    elif options.size and [options.size[0], options.size[-1]] != size:
         raise ValueError(f"{name} takes only the size {size}. Leave out --size.")
-    return LoadedModel(name, network, scaled_to(*size), (), (), None, source.hexdigest())
+    crop = scaled_to(*size) if all(isinstance(each, int) for each in size) else None
+    return LoadedModel(name, network, crop, (), (), None, source.hexdigest(), channels=channels)
 
 
 class _Session(nn.Module):
@@ -54,14 +55,26 @@ class _Session(nn.Module):
         self.shape = [
             given.shape[axis] for axis in ((3, 1, 2) if self._is_channels_last else (1, 2, 3))
         ]
+        self._has_sigmoids: bool | None = None
 
     def forward(self, images: Tensor) -> Any:
-        images = images.movedim(1, -1) if self._is_channels_last else images
-        batch = (
-            images.detach().cpu().contiguous().numpy().astype(TYPES[self._input.type], copy=False)
-        )
-        outputs = list(map(torch.from_numpy, self._session.run(None, {self._input.name: batch})))
-        named = dict(zip([each.name for each in self._session.get_outputs()], outputs, strict=True))
-        if "boxes" in named:  # as torchvision exports a detector, for one image
+        named = self._run(images)
+        if "boxes" in named and named["boxes"].ndim == 2:  # as torchvision exports, for one image
             return [named]
-        return named if "logits" in named else tuple(outputs)
+        if "boxes" in named:
+            return [{key: each[at] for key, each in named.items()} for at in range(len(images))]
+        if "pred_boxes" in named and "logits" in named:
+            if self._has_sigmoids is None:
+                # Under a softmax, the last class is "nothing", and wins on a blank image.
+                top, label = self._run(torch.zeros_like(images))["logits"].max(2)
+                is_nothing = (label == named["logits"].shape[2] - 1) & (top > 0)
+                self._has_sigmoids = bool(is_nothing.float().mean() < 0.5)
+            return named | {"has_sigmoids": self._has_sigmoids}
+        return named if "logits" in named else tuple(named.values())
+
+    def _run(self, images: Tensor) -> dict[str, Any]:
+        images = images.movedim(1, -1) if self._is_channels_last else images
+        batch = images.detach().cpu().contiguous().numpy()
+        given = {self._input.name: batch.astype(TYPES[self._input.type], copy=False)}
+        outputs = map(torch.from_numpy, self._session.run(None, given))
+        return dict(zip([each.name for each in self._session.get_outputs()], outputs, strict=True))

@@ -1,6 +1,6 @@
 """torchvision's classifiers and detectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from PIL import Image
@@ -10,6 +10,9 @@ from .base import LoadedModel, ModelOptions
 
 # Their pretrained forms rescale the input, and have extra heads that only training uses.
 AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.",), "googlenet": ("aux1.", "aux2.")}
+WITHOUT_EPSILON = [
+    f"{x}_resnet50_fpn" for x in ("fasterrcnn", "keypointrcnn", "maskrcnn", "retinanet")
+]
 
 
 def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
@@ -29,6 +32,8 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
     arguments: dict[str, Any] = dict(classes, weights=weights if pretrained else None)
     if is_detector:  # which scales and normalises its images itself
         detector: Any = _built(name, arguments | {"weights_backbone": None})
+        if name in WITHOUT_EPSILON:
+            detector.register_load_state_dict_post_hook(_drop_epsilon)
         return LoadedModel(
             spec, detector, _Whole(detector.transform.max_size), (0, 0, 0), (1, 1, 1), names, source
         )
@@ -39,14 +44,20 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
         arguments["image_size"] = (options.size or preset.crop_size)[0]
     resize = transforms.Resize(preset.resize_size, preset.interpolation)
     steps = [resize, transforms.CenterCrop(preset.crop_size), transforms.ToTensor()]
-    network, crop, unused = (
-        _built(name, arguments),
-        transforms.Compose(steps),
-        AUXILIARY_HEADS.get(name, ()),
+    network, unused = _built(name, arguments), AUXILIARY_HEADS.get(name, ())
+    model = LoadedModel(
+        spec, network, transforms.Compose(steps), preset.mean, preset.std, names, source
     )
-    return LoadedModel(
-        spec, network, crop, preset.mean, preset.std, names, source, unused_weights=unused
+    return replace(
+        model, adapted=lambda state: {x: state[x] for x in state if not x.startswith(unused)}
     )
+
+
+def _drop_epsilon(detector: nn.Module, _: object) -> None:
+    """As in the pretrained form, whose batch norms are frozen: they have counted no batch."""
+    for each in detector.modules():
+        if isinstance(each, nn.BatchNorm2d) and not each.num_batches_tracked:
+            each.eps = 1e-30  # torch refuses 0
 
 
 def _built(name: str, arguments: dict[str, Any]) -> nn.Module:

@@ -29,7 +29,8 @@ CUES += [Patch, Frame, Place, Colour, Tone, Detail, Background]
 
 
 def cue_class(name: str) -> type[Cue]:
-    if kind := next((each for each in (*CUES, Custom) if each.__name__ == name), None):
+    known: list[type[Cue]] = [*CUES, Custom]
+    if kind := next((each for each in known if each.__name__ == name), None):
         return kind
     raise UnknownContent(
         f"a cue of the type {name!r}, which is unknown here. "

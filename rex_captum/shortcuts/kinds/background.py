@@ -1,13 +1,15 @@
 """A background: whatever surrounds the subject."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ...methods import REX, each_or_error
+from ...methods import REX
 from ...removal import Inpaint
 from ..sample import Batch, Sample
 from ..subjects import GIVE_SUBJECTS
@@ -20,7 +22,7 @@ RIM = 1 / 8  # of a side
 # A donor's mask is grown by this share of a side, so that nothing of its subject comes along.
 GROWTH = 0.04
 LARGEST_SUBJECT = 0.8  # of a donor
-EXPLAINED = 4
+EXPLAINED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,36 +78,33 @@ class Background(Cue):
     def remove(self, batch: Batch) -> Tensor:
         return _in_front_of(batch, donors_for(batch, self.controls) / 255)
 
-    def exhibits(self, sample: Sample, target: int, carriers: Mapping[int, Spot]) -> list[Exhibit]:
+    def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         """What in the background counts: explanations of carriers without their subjects."""
         source, normalisation = sample.source, sample.normalisation
         config = replace(
             source.config, output="probabilities", channel_axis=None, max_explanations=3
         )
 
-        def explain(batch: Batch) -> Iterator[Tensor | None]:
-            like = batch.inputs[:1]
-            reference = normalisation.to_inputs(_sized(self.controls[:16].to(like) / 255, like))
-            for key, scene in zip(batch.keys, _painted_out(batch), strict=True):
+        def explain(batch: Batch) -> list[Tensor | None]:
+            def model(images: Tensor) -> Tensor:
+                answers = source.probabilities(images.to(batch.inputs), batch.keys * len(images))
+                return torch.stack(list(answers)).to(images.device)
 
-                def model(images: Tensor, key: int = key) -> Tensor:
-                    answers = source.probabilities(images.to(like.dtype), [key] * len(images))
-                    return torch.stack(list(answers)).to(images.device)
+            scene, others = _painted_out(batch), self.controls[:16].to(batch.images) / 255
+            rex = REX(model, config, reference=normalisation.to_inputs(_sized(others, scene)))
+            with suppress(RuntimeError, ValueError):  # the model may refuse masked images
+                if len(found := rex.explain(normalisation.to_inputs(scene), target=target)[0]):
+                    shown = torch.cat([batch.images, scene]).cpu()
+                    shown[1] = shown[1].where(found.masks.any(0), 0.8 + 0.2 * shown[1])
+                    return [shown]
+            return [None]
 
-                rex = REX(model, config, reference=reference)
-                sets = each_or_error(
-                    lambda x, rex=rex: rex.explain(x[0], target=target),
-                    [normalisation.to_inputs(scene[None])],
-                )
-                found = [x.masks.any(0) for x in sets if not isinstance(x, Exception) and len(x)]
-                yield (scene.cpu() * (0.25 + 0.75 * found[0])) if found else None
-
-        keys = sample.with_subjects(list(carriers))
-        answers = sample.predictions(keys, _painted_out)
-        keys = [key for key, (each,) in zip(keys, answers, strict=True) if each == target]
-        shown = [each for each in sample.map(keys[:EXPLAINED], explain) if each is not None]
-        title = "Without their subjects, the bright parts are enough for the class"
-        return [Exhibit(title, torch.stack(shown), [""] * len(shown))] if shown else []
+        keys = sample.with_subjects(carriers[: 4 * EXPLAINED])
+        answers = zip(keys, sample.predictions(keys, _painted_out), strict=True)
+        pairs = (sample.map([key], explain)[0] for key, (each,) in answers if each == target)
+        shown = list(islice((each for each in pairs if each is not None), EXPLAINED))
+        title, captions = "What counts in the background", ["a carrier", "enough for the class"]
+        return [Exhibit(title, torch.cat(shown), captions * len(shown))] if shown else []
 
 
 def _scenes(sample: Sample, keys: Sequence[int]) -> tuple[list[int], Tensor]:

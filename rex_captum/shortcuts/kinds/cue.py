@@ -1,7 +1,7 @@
 """What a kind of shortcut must say of itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -86,8 +86,6 @@ class Cue(ABC):
         """For a retest on this sample. It was found on images of that height and width."""
         return self
 
-    def exhibits(
-        self, sample: Sample, target: int, carriers: Mapping[int, Spot]
-    ) -> Iterable[Exhibit]:
+    def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> Iterable[Exhibit]:
         """Rows for its picture, beside those that every finding has."""
         return ()

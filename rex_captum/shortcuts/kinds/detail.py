@@ -110,5 +110,5 @@ def _compressed(image: Tensor, quality: int) -> Tensor:
     planes = []
     for plane in [levels.transpose(1, 2, 0)] if len(levels) == 3 else levels:
         Image.fromarray(plane).save(file := io.BytesIO(), "JPEG", quality=quality)
-        planes.append(np.atleast_3d(Image.open(file)))
+        planes.append(np.array(Image.open(file)))
     return torch.from_numpy(np.dstack(planes)).permute(2, 0, 1).to(image) / 255

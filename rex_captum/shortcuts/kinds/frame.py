@@ -9,8 +9,9 @@ from torch.nn.functional import interpolate
 from .cue import Words
 from .traits import Trait
 
-FLAT = 0.02  # by how much a frame's pixels may differ from its colour, as a mean along a line
-STEP = 0.04  # by how much a pixel of the content differs from it
+# By how much a frame's line may differ from its colour: a share of what the content does, since
+# compression is noisier beside a larger step, and within bounds. Content differs twice as much.
+NOISE_SHARE, FLAT, LEAST_FLAT = 0.2, 0.02, 0.06
 # The share of the line beyond a bar that must be content. An outline on a plain ground has less.
 FILLED = 0.7
 RINGING = 2  # pixels beside a frame that resizing or compression mixes with it
@@ -54,21 +55,20 @@ class Frame(Trait):
 
 def frames_of(images: Tensor) -> Tensor:
     """Which pixels are frame: (N, 1, H, W)."""
-    off = (
-        (images - images[..., :1, :1]).abs().amax(1),
-        (images - images[..., -1:, -1:]).abs().amax(1),
-    )
-    rows = _bars(off[0]) | _bars(off[1].flip(1)).flip(1)
-    columns = _bars(off[0].mT) | _bars(off[1].mT.flip(1)).flip(1)
-    return (rows[:, :, None] | columns[:, None] | _corners(off[0] < STEP))[:, None]
+    top, bottom, left, right = (_bars(x) for y in (images, images.mT) for x in (y, y.flip(2)))
+    flat = (images - images[..., :1, :1]).abs().amax(1) < 2 * FLAT
+    rows, columns = top | bottom.flip(1), left | right.flip(1)
+    return (rows[:, :, None] | columns[:, None] | _corners(flat))[:, None]
 
 
-def _bars(off: Tensor) -> Tensor:
-    """The flat rows from the top, if they end at a straight edge. `off` is from their colour."""
-    rows = (off.mean(2) < FLAT).cumprod(1)
-    depth, content = rows.sum(1), off > STEP
-    beyond = (depth + RINGING).clamp(max=off.shape[1] - 1)
-    filled = content.sum(2).gather(1, beyond[:, None])[:, 0]
+def _bars(images: Tensor) -> Tensor:
+    """The flat rows from the top, if they end at a straight edge."""
+    images = images[..., :: max(images.shape[3] // 32, 1)]
+    off = (images - images[:, :, :1].median(3, keepdim=True).values).abs().mean(1)
+    flat = (NOISE_SHARE * off.mean((1, 2))).clamp(FLAT, LEAST_FLAT)[:, None]
+    rows, content = (off.mean(2) < flat).cumprod(1), off > 2 * flat[..., None]
+    depth = rows.sum(1)
+    filled = content.sum(2).gather(1, (depth[:, None] + RINGING).clamp(max=off.shape[1] - 1))[:, 0]
     is_bar = (filled >= FILLED * content.any(1).sum(1)) & (2 * depth < off.shape[1])
     return rows.bool() & is_bar[:, None]
 

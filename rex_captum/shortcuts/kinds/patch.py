@@ -1,7 +1,7 @@
 """A patch: a small picture that recurs almost exactly in one class, as a petal does not."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from ...removal import Inpaint
 from ..sample import Batch, Sample
-from .cue import Box, Cue, Exhibit, Spot, Words
+from .cue import Box, Cue, Exhibit, Words
 from .matching import SCALES, Match, Scanner, blurred, connected, detail, resized, shrinkage
 
 SIDE_SHARE, LEAST_SIDE = 1 / 8, 7  # of a window
@@ -119,7 +119,7 @@ class Patch(Cue):
             corners=(self.corners * zoom.flip(0)).long(),
         )
 
-    def exhibits(self, sample: Sample, target: int, carriers: Mapping[int, Spot]) -> list[Exhibit]:
+    def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         return [Exhibit("The patch", self.pixels[None], [""])]
 
     def _pasted(self, batch: Batch, pixels: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class Tone(Trait):
         if abs(contrast) > abs(brightness):
             noun = "more contrast" if contrast > 0 else "less contrast"
         advice = "Bring all images to one exposure, or vary it at random in training."
-        return Words(noun, "Given to other classes", "The tones of their own class", advice)
+        return Words(noun, "Given to other classes", "A tone of their own class", advice)
 
     @staticmethod
     def measure(images: Tensor) -> Tensor:
