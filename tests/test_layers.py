@@ -49,3 +49,9 @@ def test_the_search_runs_without_torch():
     modules = [".".join(parts) for parts in FILES.values() if parts[1] == "search"]
     script = f"import sys, {', '.join(modules)}; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_text("utf-8")) for path in FILES]
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert [name for name in names if names.count(name) > 1] == []

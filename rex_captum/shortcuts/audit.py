@@ -35,7 +35,7 @@ NO_ROOM = "there was no room for its images this time. Scan more images"
 NOTHING = "nothing of this kind goes with the class"
 CONFIDENT = 0.8
 # Where two cues explain each other, the earlier kind is told, unless the later one's effect is
-# larger by this much for each place between them.
+# larger by this much for each place between them. Of two mirror images, the rarer class's is.
 PLAINER = 0.03
 
 
@@ -138,7 +138,7 @@ def _blank_class(sample: Sample) -> int | None:
 
 
 def _untested(source: Source, target: int, names: Mapping[int, str], reason: str) -> list[Check]:
-    kinds = [*(each.kind for each in CUES), *source.changes]
+    kinds = dict.fromkeys([*(each.kind for each in CUES), *source.changes])
     return [Check.about(kind, target, names, verdict="untested", reason=reason) for kind in kinds]
 
 
@@ -177,10 +177,13 @@ def _check(
 
 def _shadows(confirmed: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
     """Each trial that another one explains, with that other."""
+
+    def rank(trial: Trial) -> float:
+        share = len(trial.sample.members(trial.target)) / len(trial.sample.examples)
+        return PLAINER * (CUES.index(type(trial.cue)) + share) - trial.evidence.effect
+
     kept: list[Trial] = []
-    for each in sorted(
-        confirmed, key=lambda x: PLAINER * CUES.index(type(x.cue)) - x.evidence.effect
-    ):
+    for each in sorted(confirmed, key=rank):
         if cause := next((one for one in kept if _explains(one, each)), None):
             yield each, cause
             continue

@@ -1,6 +1,5 @@
 """What an audit returns: every check, and the shortcuts among them."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -71,6 +70,7 @@ class Check:
         }[verdict]
         if evidence.pairs < FEWEST_PAIRS:
             reason = f"under {FEWEST_PAIRS} images of other classes could be changed. Give more"
+            reason = trial.cue.obstacle(trial.sample) or reason
         outcome = {"verdict": verdict, "reason": reason} | _figures(evidence)
         return Check.about(trial.cue.kind, trial.target, names, **outcome)
 
@@ -257,9 +257,9 @@ class Findings(list[Shortcut]):
             if each.verdict == "untested":
                 untested[each.reason].append(each)
         for reason, some in untested.items():
-            kinds, labels = (", ".join({getattr(x, y): 0 for x in some}) for y in ("kind", "label"))
-            labels = textwrap.shorten(labels, 60, placeholder=" and more")
-            notes.append(f"Untested, {kinds} in {labels}: {reason}.")
+            kinds, labels = ", ".join({x.kind: 0 for x in some}), list({x.label: 0 for x in some})
+            where = ", ".join(labels) if len(labels) <= MOST_TOLD else f"{len(labels)} classes"
+            notes.append(f"Untested, {kinds} in {where}: {reason}.")
         return notes + [f"A blank image gets {self.blank}."] * bool(self.blank)
 
     def __str__(self) -> str:

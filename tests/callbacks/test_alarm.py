@@ -7,12 +7,12 @@ import pytest
 import torch
 from cues import has_logo, honest, leaning, scenes, stamp
 from PIL import Image
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 from training import Net, failures, loader, monitor, trainer
 
-from rex_captum import ExplanationSet, Findings
+from rex_captum import Findings
 
 IMAGES, LABELS = scenes(60)
 BOXES = stamp(IMAGES, range(1, 60, 3))
@@ -39,9 +39,11 @@ def test_the_alarm_rises_is_told_once_and_outlasts_a_failure(caplog):
     assert failures(callback) == [0, 0, 0, 1]
     assert caplog.text.count("found a shortcut. silk: a recurring patch. It is on 20 of 60") == 1
     saved = sorted(Path("sets").rglob("shortcuts.npz"))
-    assert [Findings.load(each)[0].carriers for each in saved] == [list(BOXES)] * 2
-    first = map(ExplanationSet.load, Path("sets").glob("*epoch=000*/*"))
-    assert any(x.origin.get("checked", "").endswith("on 60 images, and found none.") for x in first)
+    assert [[x.carriers for x in Findings.load(each)] for each in saved] == [
+        [],
+        *[[list(BOXES)]] * 2,
+    ]
+    assert "on 60 images, and found none" in str(Findings.load(saved[0]))
     assert len(list(Path("rex").glob("shortcuts*.png"))) == 2
 
 
@@ -58,7 +60,7 @@ def test_the_store_is_bounded_and_an_audit_scans_everything(num_images, scanned)
 def test_it_can_be_switched_off():
     callback = monitor(scan_images=0)
     (logged,) = trainer(callback).validate(Leans(), DATA)
-    assert (callback.shortcuts, logged["rex/shortcut"], logged["rex/failed"]) == ([], 0, 0)
+    assert (callback.shortcuts, "rex/shortcut" in logged, logged["rex/failed"]) == ([], False, 0)
 
 
 def test_the_sample_holds_some_mistakes_with_their_true_labels():
@@ -109,4 +111,82 @@ def test_a_dataset_with_its_own_generator_is_not_read_again():
     data, callback = Drawing(IMAGES, LABELS), monitor()
     data.generator, data.draws = random.Random(0), []
     trainer(callback).validate(Leans(), DataLoader(data, 16, shuffle=True))
-    assert (len(data.draws), len(callback.shortcuts[0].carriers)) == (60, 20)
+    assert (len(data.draws), callback.shortcuts[0].carriers) == (60, [None] * 20)
+
+
+def test_many_classes_take_turns_and_a_finding_is_kept():
+    images, labels = scenes(160, classes=10)
+    stamp(images, range(6, 160, 10))
+
+    class Leans(Net):
+        def forward(self, images):
+            return leaning(has_logo, 6, 10)(images)
+
+    callback = monitor(scan_images=64)
+    trainer(callback, max_epochs=4).fit(
+        Leans(), loader(5), DataLoader(TensorDataset(images, labels), 32)
+    )
+    assert [run["shortcut"] for run in callback.history] == [0, 1, 1, 1]
+    assert "Checked 4 of 10 classes" in str(callback.shortcuts)
+
+
+def sorting(items):
+    return default_collate(sorted(items, key=lambda item: float(item[0].sum())))
+
+
+def skipping(items):
+    return default_collate([each for each in items if not each[0].equal(IMAGES[2])] or [None])
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({"collate_fn": sorting}, range(60)),
+        ({"collate_fn": skipping}, range(60)),
+        ({"sampler": SubsetRandomSampler(range(12, 60))}, range(12, 60)),
+    ],
+)
+def test_a_carrier_is_the_right_row_however_the_loader_works(options, rows):
+    callback = monitor()
+    trainer(callback).validate(Leans(), DataLoader(DATA.dataset, 16, **options))
+    assert callback.shortcuts[0].carriers == [row for row in BOXES if row in rows]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_copies_of_a_carrier_are_all_named(shuffle):
+    callback = monitor()
+    trainer(callback).validate(
+        Leans(), DataLoader(Subset(DATA.dataset, [*range(60), 1, 1]), 16, shuffle)
+    )
+    assert callback.shortcuts[0].carriers == [*BOXES, 60, 61]
+
+
+def test_a_carrier_that_cannot_be_placed_gets_no_index():
+    class Changes(Leans):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] + 1e-4, batch[1]
+
+    callback = monitor()
+    trainer(callback).validate(Changes(), DataLoader(DATA.dataset, 16, shuffle=True))
+    assert callback.shortcuts[0].carriers == [None] * 20
+    assert "Which files 20 of those are cannot be told" in str(callback.shortcuts)
+
+
+def test_labels_are_told_from_ids_beside_them():
+    callback = monitor()
+    trainer(callback).validate(
+        Leans(), DataLoader(TensorDataset(IMAGES, torch.arange(60), LABELS), 2)
+    )
+    assert callback.shortcuts.accuracy == {str(each): [20, 20] for each in range(3)}
+
+
+def test_a_failed_audit_costs_only_its_own_figure(caplog):
+    callback = monitor(cues={"broken": lambda images: images[:1]})
+    (logged,) = trainer(callback).validate(Leans(), DATA)
+    assert (logged["rex/failed"], "rex/shortcut" in logged, len(callback.explanations)) == (
+        1,
+        False,
+        4,
+    )
+    assert logged["rex/count"] > 0
+    assert "failed to audit" in caplog.text

@@ -12,6 +12,7 @@ import torch
 from models import DATA
 from pytorch_lightning.callbacks import (
     EarlyStopping,
+    LambdaCallback,
     ModelCheckpoint,
     RichProgressBar,
     TQDMProgressBar,
@@ -153,10 +154,11 @@ def test_urls_are_not_made_local(tmp_path):
     assert not list(Path().iterdir())
     files = fsspec.filesystem("memory").find(root)
     assert Counter(name.rpartition(".")[2] for name in files if "rex" in name) == {
-        "npz": 8,
+        "json": 2,
+        "npz": 10,
         "png": 10,
     }
-    assert len(ExplanationSet.load(f"memory://{files[-1]}")) > 0
+    assert len(ExplanationSet.load(f"memory://{files[-3]}")) > 0
 
 
 def test_no_reduction_is_asked_for_that_xla_lacks():
@@ -195,10 +197,11 @@ def test_a_checkpoint_may_lack_a_figure_and_have_others():
     state["history"][0]["from_a_later_release"] = state["history"][0].pop("diversity")
     callback = monitor(every_n_epochs=2)  # so that the next run repeats the last figures
     callback.load_state_dict(state)
-    run = trainer(callback, max_epochs=1)
-    run.fit(Net(), loader(), loader())
-    assert set(run.callback_metrics) == KEYS
-    assert (run.callback_metrics["rex/count"], run.callback_metrics["rex/diversity"]) == (3, 0)
+    seen = {}
+    reader = LambdaCallback(on_validation_end=lambda run, _: seen.update(run.callback_metrics))
+    trainer(callback, reader, max_epochs=1).fit(Net(), loader(), loader())
+    assert set(seen) == KEYS - {"rex/shortcut"}
+    assert (seen["rex/count"], seen["rex/diversity"]) == (3, 0)
 
 
 def test_a_sample_of_version_1_is_found_again_behind_a_step_that_normalises():
@@ -213,3 +216,45 @@ def test_a_sample_of_version_1_is_found_again_behind_a_step_that_normalises():
     )
     trainer(callback).fit(Normalises(), loader(), loader())
     assert ids(callback) == sample
+
+
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_the_last_epoch_is_looked_at(stops_early):
+    logger, callback = TensorBoardLogger("logs"), monitor(every_n_epochs=5)
+    stop = [EarlyStopping("rex/count", min_delta=99, patience=2)] * stops_early
+    model = Net()
+    trainer(callback, *stop, logger=logger, max_epochs=9 if stops_early else 3).fit(
+        model, loader(), loader()
+    )
+    assert [each["epoch"] for each in callback.history] == [0, 2]
+    assert [each.step for each in events(logger).Scalars("rex/count")] == [4, 14]
+    assert [each.step for each in events(logger).Images("rex/explanations")] == [4, 14]
+    for each in callback.explanations:
+        assert model.eval()(each.image[None]).softmax(1).max().item() == pytest.approx(
+            each.confidence, abs=1e-5
+        )
+
+
+def test_pictures_follow_a_step_that_the_module_logs():
+    class ByEpoch(Net):
+        def on_validation_epoch_end(self):
+            self.log("step", 100.0 + self.current_epoch)
+
+    trainer(monitor(), logger=(logger := TensorBoardLogger("logs"))).fit(
+        ByEpoch(), loader(), loader()
+    )
+    read = events(logger)
+    for some in (
+        read.Scalars("rex/count"),
+        read.Scalars("at-a-glance/rex/3-count"),
+        read.Images("rex/explanations"),
+    ):
+        assert [each.step for each in some] == [100, 101]
+
+
+def test_a_state_of_version_2_goes_on():
+    state, callback = json.loads((DATA / "callback-state-2.json").read_text()), monitor()
+    callback.load_state_dict(state)
+    assert callback.state_dict() == state | {"version": 3, "next_class": 0}
+    trainer(callback).validate(Net(), loader())
+    assert {each["id"] for each in state["sample"]} <= set(ids(callback))

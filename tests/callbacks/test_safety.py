@@ -50,7 +50,7 @@ def test_two_processes_agree_with_one(monkeypatch):
             assert first["logged"][key] == pytest.approx(value, abs=1e-5), key
     assert first["logged"]["all/failed"] == first["logged"]["one/failed"] == 0
     for folder in ("sets1", "sets2"):
-        names = sorted(path.name for path in Path(folder).glob("*epoch=001*/*"))
+        names = sorted(path.name for path in Path(folder).glob("*epoch=001*/*.rex.npz"))
         assert names == [f"0-{place:07d}.rex.npz" for place in range(11)]
 
 
@@ -147,16 +147,15 @@ def test_forms_of_batch(pack):
     assert [each.image.shape for each in callback.explanations] == [(3, 16, 16)] * 4
 
 
-@pytest.mark.parametrize("sanity_steps", [0, 2])
-def test_an_ambiguous_batch_fails_before_training(sanity_steps):
+def test_only_the_sanity_check_refuses_an_ambiguous_batch(caplog):
     pairs = DataLoader([(x, y, -x) for x, y in dataset()], 5)
-    run = trainer(monitor(), num_sanity_val_steps=sanity_steps)
     with pytest.raises(ValueError, match="batch_fn"):
-        run.fit(Net(), pairs, pairs)
+        (run := trainer(monitor())).fit(Net(), pairs, pairs)
     assert run.global_step == 0
-    callback = monitor(batch_fn=lambda batch: batch[:2])
-    trainer(callback, num_sanity_val_steps=sanity_steps).fit(Net(), pairs, pairs)
-    assert failures(callback) == [0, 0]
+    callbacks = monitor(), monitor(batch_fn=lambda batch: batch[:2], prefix="told")
+    trainer(*callbacks, num_sanity_val_steps=0).fit(Net(), pairs, pairs)
+    assert list(map(failures, callbacks)) == [[1, 1], [0, 0]]
+    assert "batch_fn" in caplog.text
 
 
 def test_a_module_without_forward_fails_before_training():
@@ -276,7 +275,7 @@ def test_one_bad_image_is_named_and_skipped(fault, row, num_images, caplog):
     validation = DataLoader(data, 5, sampler=[*range(9), 8])
     trainer(callback, max_epochs=1).fit(Stumbles(), loader(), validation)
     assert (failures(callback), len(callback.explanations)) == ([0], 8)
-    assert f"Skipped image {row} of loader 0" in caplog.text
+    assert f"Skipped image {row}: " in caplog.text
 
 
 @pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork"])
@@ -297,3 +296,15 @@ def test_predict_step_can_return_sets():
 
     (sets,) = trainer(precision="bf16-mixed").predict(Explains(), loader(3))
     assert [each.precision for each in sets] == ["bfloat16"] * 3
+
+
+def test_a_process_group_of_an_earlier_trainer_is_left_alone(monkeypatch):
+    monkeypatch.setattr("torch.distributed.all_gather_object", None)
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        trainer(callback := monitor(), devices=1).test(Net(), loader())
+    finally:
+        torch.distributed.destroy_process_group()
+    assert failures(callback) == [0]

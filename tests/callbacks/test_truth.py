@@ -34,7 +34,9 @@ def test_the_sample_covers_the_classes_whatever_the_order():
 def test_the_sample_stays_when_each_run_sees_other_batches():
     callback = monitor(dirpath="sets")
     trainer(callback, limit_val_batches=1).fit(Net(), loader(), loader(shuffle=True))
-    first, second = ({f.name for f in folder.iterdir()} for folder in Path("sets").iterdir())
+    first, second = (
+        {f.name for f in folder.glob("*.rex.npz")} for folder in Path("sets").iterdir()
+    )
     assert first == second == {f"{key}.rex.npz" for key in ids(callback)}
 
 
@@ -158,7 +160,7 @@ def test_an_audit_saves_every_image_and_holds_few():
         trainer(callback).validate(Counts(), loader(count, batch_size=16))
     assert alive[1] <= alive[0]
     _, second = sorted(Path("sets").iterdir())  # the first run's files are still there
-    sets = [ExplanationSet.load(path) for path in sorted(second.iterdir())]
+    sets = [ExplanationSet.load(path) for path in sorted(second.glob("*.rex.npz"))]
     assert torch.equal(torch.stack([each.image for each in sets]), dataset(120).tensors[0])
     assert sum(map(len, sets)) / 120 == pytest.approx(callback.history[1]["count"])
     assert (sets[0].label, sets[0].std) == ("abcd"[sets[0].target], (0.25,))

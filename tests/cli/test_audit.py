@@ -1,6 +1,7 @@
 """rex-captum audit and retest."""
 
 import csv
+import json
 from pathlib import Path
 
 import pytest
@@ -77,4 +78,38 @@ def test_a_file_that_is_not_ours_stays(name, boxes):
 
 def test_too_few_images_are_not_called_clean(boxes, capsys):
     assert main(["audit", *list(boxes)[:3], *MODEL, "net.py:leans"]) == 1
-    assert "A class needs eight images" in capsys.readouterr().err
+    assert "a class needs 8 images" in capsys.readouterr().err
+
+
+def test_a_second_audit_keeps_the_first_ones_findings(boxes):
+    for folders in (["photos"], ["photos/wool", "photos/=linen"]):
+        assert main(["audit", *folders, *MODEL, "net.py:leans"]) == 0
+    assert json.loads(Path("rex-out/run.json").read_text())["findings"] == [
+        "shortcuts.npz",
+        "shortcuts-1.npz",
+    ]
+    assert (
+        Findings.load("rex-out/shortcuts.npz"),
+        len(Findings.load("rex-out/shortcuts-1.npz")),
+    ) == ([], 1)
+    assert len(table("carriers-1.csv")) == 15
+    assert "a recurring patch" in Path("rex-out/report.html").read_text("utf-8")
+
+
+def test_overwrite_removes_nothing_until_it_has_saved(boxes, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    assert main(["audit", "photos", *MODEL, "net.py:leans"]) == 0
+    before = {path: path.read_bytes() for path in Path("rex-out").iterdir()}
+    monkeypatch.setattr("os.fsync", full)
+    assert main(["audit", "photos", *MODEL, "net.py:fixed", "--overwrite"]) == 1
+    assert {path: path.read_bytes() for path in Path("rex-out").iterdir()} == before
+
+
+def test_subjects_let_backgrounds_be_tested(boxes):
+    rows = [f"{path},0,30,40,40" for path in Path("photos").rglob("*.png")]
+    Path("boxes.csv").write_text("\n".join(["file,left,top,right,bottom", *rows]))
+    assert main(["audit", "photos", *MODEL, "net.py:fixed", "--subjects", "boxes.csv"]) == 0
+    checks = Findings.load("rex-out/shortcuts.npz").checks
+    assert [each.verdict for each in checks if each.kind == "background"] == ["cleared"] * 3

@@ -143,3 +143,18 @@ def test_a_model_that_refuses_made_up_content_keeps_zero():
 def test_a_bad_reference(reference, message):
     with pytest.raises((TypeError, ValueError), match=message):
         REX(random_cnn(), reference=reference).explain(noise(1))
+
+
+@pytest.mark.parametrize("second", [(48, 50), (6, 50)])
+def test_a_class_that_needs_both_halves_keeps_a_fill_that_works(second):
+    boxes = [(..., slice(y, y + 9), slice(x, x + 9)) for y, x in ((6, 5), second)]
+
+    def model(images):
+        dimmest = torch.stack([images[box].mean((1, 2, 3)) for box in boxes]).amin(0)
+        return torch.stack([0 * dimmest, 60 * (dimmest - 0.7)], 1)
+
+    image = 0.05 * noise(1, 64, 64)
+    for box in boxes:
+        image[box] = 1
+    (found,) = REX(model).explain(image)
+    assert [all(mask[box].any() for box in boxes) for mask in found.masks] == [True]

@@ -100,3 +100,11 @@ def test_results_do_not_share_memory_with_the_inputs():
         (found,) = REX(random_cnn()).explain(images)
     images.zero_()
     assert torch.equal(found.image, noise(1)[0])
+
+
+def test_explaining_inside_autocast_leaves_the_weights_their_gradients():
+    model, images = random_cnn(), noise(2)
+    with torch.autocast("cpu", torch.bfloat16):
+        REX(model).explain(images)
+        model(images).sum().backward()
+    assert all(each.grad is not None for each in model.parameters())

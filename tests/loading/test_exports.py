@@ -88,7 +88,7 @@ def test_an_onnx_export_gets_the_explanations_of_its_original(form):
     ("free", "options", "message"),
     [
         ((), {}, "needs --mean and --std"),
-        ((), {"mean": [0.5], "std": [1]}, "takes 3 channels"),
+        ((), {"mean": [0.5] * 2, "std": [1]}, "takes 3 channels"),
         ((), PLAIN | {"size": [64]}, "Leave out --size"),
         ((2, 3), PLAIN, "needs --size"),
     ],
@@ -120,3 +120,58 @@ def test_a_torchvision_detector_with_weights_in_safetensors():
     Path("w.safetensors").write_text("half")
     with pytest.raises(ValueError, match="damaged"):
         load_model(options)
+
+
+def test_one_logit_decides_between_two_classes():
+    config = transformers.ResNetConfig(**TINY | {"id2label": {0: "bee"}})
+    transformers.ResNetForImageClassification(config).save_pretrained("saved")
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 32}).save_pretrained("saved")
+    assert load_model(ModelOptions("saved")).class_names == ["not bee", "bee"]
+
+
+def test_a_transformers_own_safetensors_fit_as_weights():
+    config = transformers.ViTConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, image_size=32
+    )
+    for folder in ("base", "tuned"):
+        (network := transformers.ViTForImageClassification(config).eval()).save_pretrained(folder)
+        transformers.ViTImageProcessor(size=32).save_pretrained(folder)
+    model = load_model(ModelOptions("base", Path("tuned/model.safetensors")))
+    assert torch.equal(model.network(noise(1)).logits, network(noise(1)).logits)
+
+
+def test_a_processors_padding_is_left_off():
+    saved()
+    size, padded = {"shortest_edge": 48, "longest_edge": 64}, {"height": 96, "width": 96}
+    transformers.DetrImageProcessor(size=size, pad_size=padded).save_pretrained("saved")
+    model = load_model(ModelOptions("saved"))
+    assert (model.prepare(photo()).shape, model.mean) == ((3, 48, 64), (0.485, 0.456, 0.406))
+
+
+class Detector(torch.nn.Module):
+    """It sees a box of label 1 in a bright image."""
+
+    def __init__(self, form):
+        super().__init__()
+        self.form = form
+
+    def forward(self, images):
+        seen = 20 * images.mean((1, 2, 3))[:, None, None]
+        box = 0 * seen + torch.tensor([0.5, 0.5, 1, 1])
+        if self.form == "batches":
+            return 32 * box, (seen[:, 0] - 10).sigmoid(), (0 * seen[:, 0]).long() + 1
+        return seen * torch.tensor([0, 1]) - 10 if self.form == "sigmoid" else seen * torch.tensor(
+            [0, 1, 0]
+        ) + torch.tensor([-5, -5, 5]), box
+
+
+@pytest.mark.parametrize("form", ["sigmoid", "softmax", "batches"])
+def test_onnx_detectors(form):
+    outputs = ["boxes", "scores", "labels"] if form == "batches" else ["logits", "pred_boxes"]
+    free = {name: {0: "batch"} for name in ["images", *outputs]}
+    names = {"input_names": ["images"], "output_names": outputs, "dynamic_axes": free}
+    torch.onnx.export(Detector(form), (noise(2),), "net.onnx", dynamo=False, **names)
+    network = load_model(ModelOptions("net.onnx", mean=[0], std=[1])).network
+    images = torch.tensor([1.0, 0])[:, None, None, None].expand(2, 3, 32, 32)
+    found = REX(network).explain_detections(images)
+    assert [[each.target for each in some] for some in found] == [[1], []]

@@ -61,3 +61,31 @@ def test_a_vision_transformer_is_built_for_its_input(size, side, monkeypatch):
             ModelOptions("torchvision:vit_h_14", Path("w"), size=size, device="meta")
         )
     assert model.prepare(photo()).shape[1] == model.network.image_size == side
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_one_mean_serves_as_many_channels_as_the_model_takes(channels):
+    Path("net.py").write_text(f"import torch\nbuild = lambda: torch.nn.Conv2d({channels}, 2, 8)")
+    model = load_model(ModelOptions("net.py:build", size=[8], mean=[0.5], std=[0.5]))
+    assert model.prepare(photo()).shape == (channels, 8, 8)
+
+
+def test_a_timm_model_keeps_its_own_names_for_a_thousand_classes():
+    import timm
+
+    names = [f"moth {number}" for number in range(1000)]
+    network = timm.create_model("test_vit.r160_in1k")
+    timm.models._hub.save_for_hf(network, "own", {"label_names": names}, safe_serialization=True)
+    assert load_model(ModelOptions("timm:local-dir:own")).class_names == names
+
+
+def test_a_fine_tuned_detector_has_the_batch_norms_of_its_pretrained_form():
+    trained = torchvision.models.detection.retinanet_resnet50_fpn(weights_backbone=None)
+    torch.save(
+        {k: v for k, v in trained.state_dict().items() if "num_batches" not in k}, "weights.pt"
+    )
+    network = load_model(
+        ModelOptions("torchvision:retinanet_resnet50_fpn", Path("weights.pt"))
+    ).network
+    assert network.backbone.body.bn1.eps == pytest.approx(0, abs=1e-20)
+    assert len(network(torch.rand(1, 3, 64, 64))) == 1

@@ -9,6 +9,9 @@ from training import Net, loader, monitor, trainer
 
 from report.pages import names, save, training
 from rex_captum import Findings
+from rex_captum.folder import RunFolder
+from rex_captum.shortcuts import Check
+from rex_captum.storage import Record
 
 
 def runs(page):
@@ -27,7 +30,7 @@ def test_two_folders_lead_with_what_changed(read):
     Findings([], 4, 2, 2).save("new/shortcuts.npz")
     page = read("old", "new")
     text = page.inner_text("#overview section")
-    assert "A shortcut went. silk: a recurring patch" in text
+    assert "tested again. silk: a recurring patch" in text
     assert "The label changed on 1 of 3 images" in text
     assert "2 are in only one" in text
     assert names(page, "#changes") == [
@@ -76,3 +79,28 @@ def test_a_longer_training_in_the_same_folder_keeps_its_epochs_and_a_resumed_one
     assert page.get_attribute("[name=epoch]", "max") == "1"
     assert "Net" in page.inner_text("#made")
     assert not Path("comparison.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "said"),
+    [("cleared", "A shortcut went."), ("untested", "was not tested again"), (None, "are missing")],
+)
+def test_a_shortcut_went_only_if_it_was_cleared(verdict, said, read):
+    for folder in ("old", "new"):
+        save(folder, 0, square(0, 0))
+        RunFolder(folder).save_record(Record(findings=["shortcuts.npz"]))
+    shutil.copy(DATA / "findings-1.npz", "old/shortcuts.npz")
+    if verdict:
+        check = Check.about("patch", 1, {1: "silk"}, verdict=verdict, reason="of a test")
+        Findings([], 4, 2, 2, checks=[check]).save("new/shortcuts.npz")
+    assert said in read("old", "new", status=int(not verdict)).inner_text("#changes")
+
+
+def test_folders_without_a_record_keep_their_totals_and_failures(read):
+    shutil.copytree(DATA / "folder-0.2.0.dev0", "sets")
+    record = RunFolder("sets/training/rex-fit-epoch=000-step=5").load_record()
+    assert (record.training["step"], bool(record.totals["accuracy"])) == (5, True)
+    assert [each["file"] for each in RunFolder("sets/out").load_record().failures] == [
+        "photos/empty.png"
+    ]
+    assert runs(read()) == ["out", "training"]

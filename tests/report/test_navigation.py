@@ -21,7 +21,7 @@ def test_the_address_holds_the_view(read):
 
     def view():
         controls = [page.input_value(f"[name={name}]") for name in ("epoch", "class")]
-        return (*controls, page.inner_text("#moment"), len(names(page)))
+        return (*controls, page.inner_text("#snapshot"), len(names(page)))
 
     slide(page, 0)
     page.select_option("[name=class]", "cat")

@@ -77,7 +77,7 @@ def test_another_exposure_is_found_and_follows_another_normalisation():
     images[1::3] *= 0.5
     model = leaning(lambda x: x.flatten(1).std(1) < 0.33)
     (each,) = find_shortcuts(model, images, QUICK, mean=0.5, std=0.2)
-    assert (each.kind, each.carriers, each.flips) == ("colour", list(range(1, 90, 3)), 1)
+    assert (each.kind, each.carriers, each.flips) == ("tone", list(range(1, 90, 3)), 1)
     tested = each.test(lambda x: model(2 * x - 1), (images + 1) / 2, mean=0.3, std=0.4)
     assert (tested.flips, tested.carriers) == (1, each.carriers)
 
@@ -98,7 +98,7 @@ def test_a_place_is_found_though_nothing_recurs_there():
     model = leaning(lambda x: x[..., :4, :4].flatten(1).std(1) > 2)
     (each,) = find_shortcuts(model, images, QUICK)
     assert (each.kind, each.target, each.flips) == ("place", 1, 1)
-    assert (each.carriers, set(each.boxes)) == (list(range(1, 90, 3)), {(0, 0, 5, 5)})
+    assert (each.carriers, set(each.boxes)) == (list(range(1, 90, 3)), {(0, 0, 6, 6)})
     assert each.test(honest, images).flips == 0
 
 
@@ -135,18 +135,37 @@ def test_the_scan_needs_no_model():
     assert passes[1] < 1.2 * passes[0]
 
 
-def test_with_many_classes_the_likeliest_are_judged():
+def test_each_of_many_classes_is_judged():
     images, _ = scenes(720, classes=60)
     boxes = stamp(images, range(41, 720, 60))
     findings = find_shortcuts(leaning(has_logo, 41, 60), images, QUICK)
-    assert [(each.target, each.carriers) for each in findings] == [(41, list(boxes))]
-    assert (findings.judged <= 16, findings.classes) == (True, 60)
+    assert [(each.target, each.carriers) for each in findings if each.kind == "patch"] == [
+        (41, list(boxes))
+    ]
+    assert (findings.judged, findings.classes) == (60, 60)
+
+
+def test_a_retest_follows_class_names_and_works_once_all_classes_carry_the_cue(found):
+    images, names = logo_task()[0], [NAMES[1], NAMES[0], NAMES[2]]
+    tested = found[0].test(leaning(has_logo, 0), images, class_names=names)
+    assert (tested.target, tested.verdict) == (0, "confirmed")
+    stamp(images := scenes()[0], range(90))
+    assert found[0].test(honest, images).verdict == "cleared"
+    assert found[0].test(leaning(has_logo), images).verdict == "confirmed"
+
+
+def test_what_was_not_measured_is_none(found):
+    tested = found[0].test(leaning(has_logo), scenes()[0])
+    assert (tested.reliance, "Without it" in str(tested)) == (None, False)
+    with pytest.warns(UserWarning, match="None of 3 classes could be checked"):
+        find_shortcuts(honest, scenes(15)[0])
 
 
 def test_the_sentence_and_the_picture(found):
     assert str(found[0]) == (
         "$silk$: a recurring patch. It is on 30 of 90 images. Pasted onto other classes it turns "
-        "100% into $silk$. Without it, 0% of its carriers change class."
+        "100% into $silk$ (48 of 48). Another piece of that size turns 0%. Without it, 0% of its "
+        "carriers change class."
     )
     assert to_pixels(found[0].plot()).std() > 0
 

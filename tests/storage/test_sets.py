@@ -81,7 +81,11 @@ def test_a_file_of_version_1_still_opens():
     assert loaded.confidences.tolist() == [0.75, 0.5]
     assert (loaded.target, loaded.confidence, loaded.passes) == (2, 0.9, 100)
     assert (loaded.status, loaded.config) == (Status.EXPLAINED, REXConfig(seed=7, superpixel=1))
-    assert (loaded.name, loaded.label, loaded.origin) == ("é.png", "cat", {"epoch": 3})
+    assert (loaded.name, loaded.label, loaded.origin) == (
+        "é.png",
+        "cat",
+        {"epoch": 3, "version": "0.1.0"},
+    )
     assert (loaded.mean, loaded.std) == ((0.5,), (0.25,))
     assert loaded.responsibility[1, 1] == 9 / 63
     assert loaded.masked_images()[1, 0, 5, 4:].tolist() == [44, 45, 46, -1]

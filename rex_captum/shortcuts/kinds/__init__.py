@@ -7,6 +7,7 @@ from .cue import CUES, Box, Cue, Exhibit, Spot, Untestable, Words
 from .custom import Custom, checked_changes
 from .detail import Detail
 from .frame import Frame
+from .lettering import Lettering
 from .patch import Patch
 from .place import Place
 from .tone import Tone
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 # The more a kind says of a cue, the earlier it stands.
-CUES += [Patch, Frame, Place, Colour, Tone, Detail, Background]
+CUES += [Frame, Patch, Lettering, Place, Colour, Tone, Detail, Background]
 
 
 def cue_class(name: str) -> type[Cue]:

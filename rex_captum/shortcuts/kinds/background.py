@@ -53,7 +53,7 @@ class Background(Cue):
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator["Background"]:
         """Always one, since no simple measure tells whether backgrounds go with a class."""
-        if reason := sample.without_subjects:
+        if reason := cls.obstacle(sample):
             raise Untestable(reason)
         own, others = sample.members(target), sample.others(target)
         if len(own) >= FEWEST_DONORS:
@@ -62,6 +62,10 @@ class Background(Cue):
         (_, donors), (keys, controls) = _scenes(sample, own), _scenes(sample, others)
         classes = torch.tensor([sample.classes[key] for key in keys])
         yield cls(donors, controls, classes, *Boundary.between(*rims))
+
+    @staticmethod
+    def obstacle(sample: Sample) -> str | None:
+        return sample.without_subjects
 
     def usable(self, sample: Sample, keys: Sequence[int]) -> list[int]:
         return sample.with_subjects(keys)

@@ -13,6 +13,7 @@ from .tone import tones
 from .traits import LEAST_CLEAR_SHARE, Boundary, clear_of, goes_with, within_range
 
 LEAST_HUE = 0.25  # the share of a shift that must be more than brightness, which is a tone
+DARK = 0.02  # keeps the ratio of two dark tones in bounds
 LEAST_SATURATION = 1.6  # as a factor, either way
 
 
@@ -57,9 +58,17 @@ class Colour(Cue):
 
         if carriers := _carriers(hues(own), hues(others)):
             usual, theirs = (tones_of(x).median(0).values for x in (others, own[carriers]))
-            shift = _cast(theirs - usual)
-            if (shift - shift.mean()).norm() > LEAST_HUE * shift.norm():
-                mix, opposite = (torch.cat([same, sign * shift[:, None]], 1) for sign in (1, -1))
+            # A cast is added, or as with a wrong white balance it is multiplied.
+            shift, gain = (
+                _cast(theirs - usual),
+                _common(((theirs + DARK) / (usual + DARK)).log()[2:]),
+            )
+            misses = [(theirs - each).abs().sum() for each in (usual + shift, usual * gain.exp())]
+            shift, gain = (shift, 0 * gain) if misses[0] <= misses[1] else (0 * shift, gain)
+            if (both := shift + gain).std() * (channels - 1) ** 0.5 > LEAST_HUE * both.norm():
+                mix, opposite = (
+                    torch.cat([(x * gain).exp().diag(), x * shift[:, None]], 1) for x in (1, -1)
+                )
                 yield cls("a colour cast", mix, opposite, *Boundary.between(own[carriers], others))
         if carriers := _carriers(own[:, -1:], others[:, -1:]):
             factor = float((own[carriers, -1].median() - others[:, -1].median()).exp())

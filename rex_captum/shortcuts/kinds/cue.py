@@ -78,6 +78,11 @@ class Cue(ABC):
         """A copy of carriers without the cue."""
         return self.control(batch)
 
+    @staticmethod
+    def obstacle(sample: Sample) -> str | None:
+        """Why it cannot be tested on these images at all, and what to do about that."""
+        return None
+
     def usable(self, sample: Sample, keys: Sequence[int]) -> list[int]:
         """Those of the images that it can change."""
         return list(keys)

@@ -46,20 +46,25 @@ class Detail(Trait):
 
     def impose(self, images: Tensor, traits: Tensor) -> Tensor:
         bands, noise, blocks = traits.split([len(BANDS) - 1, 1, 1], 1)
-        # The same for every image, so that neither batches nor processes matter.
-        grain = torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(0))
-        lacking = (noise.exp().square() - _noise(images).square()).clamp(min=0).sqrt()
-        noisy = images + lacking[..., None, None] * grain.to(images)
+        noisy = _with_noise(images, noise.exp())
         gains = torch.nn.functional.pad(bands - _bands(noisy), [1, 0]).exp().clamp(max=MOST_GAIN)
         mirrored = torch.cat([noisy, noisy.flip(2)], 2)  # so that no edge wraps around
         mirrored = torch.cat([mirrored, mirrored.flip(3)], 3)
         gain = torch.einsum("nb,bhw->nhw", gains, _band_weights(mirrored))[:, None]
         changed = torch.fft.irfft2(gain * torch.fft.rfft2(mirrored), mirrored.shape[2:])
-        changed = within_range(changed[..., : images.shape[2], : images.shape[3]], images)
+        changed = changed[..., : images.shape[2], : images.shape[3]]
+        changed = within_range(_with_noise(changed, noise.exp()), images)
         for row in (blocks > _blocks(changed) + BLOCKIER).nonzero()[:, 0].tolist():
             tried = torch.stack([_compressed(changed[row], each) for each in JPEG_QUALITIES])
             changed[row] = tried[(_blocks(tried) - blocks[row]).abs().argmin()]
         return changed
+
+
+def _with_noise(images: Tensor, level: Tensor) -> Tensor:
+    """The grain is the same for every image, so that neither batches nor processes matter."""
+    grain = torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(0))
+    lacking = (level.square() - _noise(images).square()).clamp(min=0).sqrt()
+    return images + lacking[..., None, None] * grain.to(images)
 
 
 def _band_weights(images: Tensor) -> Tensor:

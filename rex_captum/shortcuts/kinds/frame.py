@@ -12,7 +12,7 @@ from .traits import Trait
 # By how much a frame's line may differ from its colour: a share of what the content does, since
 # compression is noisier beside a larger step, and within bounds. Content differs twice as much.
 NOISE_SHARE, FLAT, LEAST_FLAT = 0.2, 0.02, 0.06
-# The share of the line beyond a bar that must be content. An outline on a plain ground has less.
+# The share of the line beyond a bar that must be content.
 FILLED = 0.7
 RINGING = 2  # pixels beside a frame that resizing or compression mixes with it
 SYMMETRY = 0.75  # of corners, as an IoU with their half turn
@@ -55,22 +55,25 @@ class Frame(Trait):
 
 def frames_of(images: Tensor) -> Tensor:
     """Which pixels are frame: (N, 1, H, W)."""
-    top, bottom, left, right = (_bars(x) for y in (images, images.mT) for x in (y, y.flip(2)))
+    sides = [_bars(x) for y in (images, images.mT) for x in (y, y.flip(2))]
+    # An object on a plain ground has flat sides too, but they are short and not all straight.
+    is_box = torch.stack([straight | ~rows[:, 0] for rows, straight, _ in sides]).all(0)
+    top, bottom, left, right = (rows & (whole | is_box)[:, None] for rows, _, whole in sides)
     flat = (images - images[..., :1, :1]).abs().amax(1) < 2 * FLAT
     rows, columns = top | bottom.flip(1), left | right.flip(1)
     return (rows[:, :, None] | columns[:, None] | _corners(flat))[:, None]
 
 
-def _bars(images: Tensor) -> Tensor:
-    """The flat rows from the top, if they end at a straight edge."""
+def _bars(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The flat rows from the top, whether they end at a straight edge, and at a whole one."""
     images = images[..., :: max(images.shape[3] // 32, 1)]
     off = (images - images[:, :, :1].median(3, keepdim=True).values).abs().mean(1)
     flat = (NOISE_SHARE * off.mean((1, 2))).clamp(FLAT, LEAST_FLAT)[:, None]
     rows, content = (off.mean(2) < flat).cumprod(1), off > 2 * flat[..., None]
-    depth = rows.sum(1)
-    filled = content.sum(2).gather(1, (depth[:, None] + RINGING).clamp(max=off.shape[1] - 1))[:, 0]
-    is_bar = (filled >= FILLED * content.any(1).sum(1)) & (2 * depth < off.shape[1])
-    return rows.bool() & is_bar[:, None]
+    depth, (height, width) = rows.sum(1), off.shape[1:]
+    beyond = (depth[:, None] + min(RINGING, height // 48)).clamp(max=height - 1)
+    filled = content.sum(2).gather(1, beyond)[:, 0] * (2 * depth < height)
+    return rows.bool(), filled > FILLED * content.any(1).sum(1), filled > FILLED * width
 
 
 def _corners(flat: Tensor) -> Tensor:

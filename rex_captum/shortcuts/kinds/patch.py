@@ -163,6 +163,12 @@ class _Matches(NamedTuple):
             [chance, *(each for each in scores if chance < each < reached), reached]
         )
 
+    def stand_apart(self) -> bool:
+        """An image has a patch or lacks it. A part of the class's own object comes by degrees."""
+        scores = np.array([each.score for each in (*self.own.values(), *self.others.values())])
+        are_carriers = scores >= self.threshold()
+        return np.median(scores[are_carriers]) - scores[~are_carriers].max(initial=0) >= LEAST_GAP
+
     def carriers(self) -> dict[int, Match]:
         least = self.threshold()
         return {key: each for key, each in self.own.items() if each.score >= least}
@@ -246,6 +252,8 @@ def _grown(sample: Sample, target: int, matches: _Matches) -> tuple[Patch, dict[
         if matches.gap() < LEAST_GAP:
             return None
     carriers = matches.carriers()
+    if not matches.stand_apart():
+        return None
     corners = torch.tensor([each.box[:2] for each in carriers.values()])
     elsewhere = _elsewhere(sample, carriers, pixels.shape[1:])
     return Patch(pixels, elsewhere, template, matches.threshold(), corners), carriers
