@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from cues import LOGO, has_logo, honest, leaning, scenes, stamp
+from cues import has_logo, honest, leaning, scenes, stamp
 from models import DATA, noise
 from PIL import Image, ImageDraw
 from torch.utils.data import TensorDataset
@@ -15,6 +15,8 @@ from rex_captum import Findings, Shortcut, find_shortcuts
 from rex_captum.plotting import to_pixels
 from rex_captum.shortcuts import CUES, Cue, Words
 from rex_captum.shortcuts.kinds.frame import frames_of
+from rex_captum.shortcuts.kinds.matching import Match
+from rex_captum.shortcuts.kinds.patch import _Matches
 
 SCALE = {"mean": 0.5, "std": 0.2}
 CUED, BLACK = list(range(1, 90, 3)), -2.5
@@ -214,15 +216,16 @@ def test_a_kind_can_be_added_from_outside(request):
         Findings.load("found.npz")
 
 
-def test_a_part_that_recurs_by_degrees_is_no_patch():
-    images, _ = scenes()
-    for row in CUED:
-        likeness = 0.2 + 0.6 * row / 90
-        part = (
-            likeness * LOGO + (1 - likeness**2) ** 0.5 * 2 * noise(1, 8, 8, seed=row + 9)[0].sign()
-        )
-        stamp(images, [row], row, part)
-    assert find_shortcuts(leaning(lambda x: has_logo(x, least=0.3)), images) == []
+@pytest.mark.parametrize(
+    ("scores", "is_patch"),
+    [(np.linspace(0.9, 0.4, 48), False), (np.r_[np.linspace(0.98, 0.8, 16), [0.4] * 32], True)],
+)
+def test_a_part_that_recurs_by_degrees_is_no_patch(scores, is_patch):
+    own, others = (
+        {k: Match(x, (0, 0, 8, 8)) for k, x in enumerate(each)}
+        for each in (scores, np.linspace(0.58, 0.3, 48))
+    )
+    assert _Matches(own, others).stand_apart() == is_patch
 
 
 def test_each_kind_of_version_1_can_still_be_tested():
