@@ -8,7 +8,7 @@ import torch
 
 from . import storage, targets
 from .config import REXConfig
-from .search.status import Status
+from .search.rule import Status
 
 if TYPE_CHECKING:
     from .drawing.sheets import Figure

@@ -26,7 +26,8 @@ FILES = {
 
 def imports(path):
     """Each import from the package, also inside functions: its module's parts and its name."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    running = path.read_text("utf-8").replace("if TYPE_CHECKING:\n    from", "# from")
+    for node in ast.walk(ast.parse(running)):
         if isinstance(node, ast.ImportFrom):
             package = ".".join(FILES[path][:-1])
             parts = resolve_name("." * node.level + (node.module or ""), package).split(".")

@@ -1,6 +1,6 @@
 """Pictures of explanation sets. `rex_captum.plotting` offers the figures to users."""
 
-from .names import short_names, without_folders
+from .captions import short_names, without_folders
 from .outlines import loops_of
 from .panels import PALETTE, Channels, Colours, Panels, checked_colours, heat_picture, panels_of
 

@@ -1,15 +1,36 @@
-"""The words on a set's pictures."""
+"""The words on pictures and pages. Those are shared, so names lose their owner's folders."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
-from ..search.status import Status
-from .shown import Shown
+from ..search.rule import Status
+
+if TYPE_CHECKING:
+    from ..results import ExplanationSet
 
 ClassNames: TypeAlias = Sequence[str] | Mapping[int, str]
+_OUTSIDE = r"(?:[A-Za-z]:|~|\.\.)?[/\\]"  # how a path starts that leaves the working folder
 
 
-def title_of(each: Shown, class_names: ClassNames | None = None) -> str:
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Such a path keeps only as many folders as tell it from the others."""
+    short = {name: name for name in names}
+    parts = {name: re.split(r"[/\\]+", name) for name in short if re.match(_OUTSIDE, name)}
+    for depth in range(1, max(map(len, parts.values()), default=0) + 1):
+        short |= {name: "/".join(each[-depth:]) for name, each in parts.items()}
+        counts = Counter(short.values())
+        parts = {name: each for name, each in parts.items() if counts[short[name]] > 1}
+    return short
+
+
+def without_folders(text: str) -> str:
+    """For a message that may hold such paths."""
+    return re.sub(rf"(?<![^\s'\"(:]){_OUTSIDE}(?:[^/\\'\"\n]*[/\\])*", "", text)
+
+
+def title_of(each: "ExplanationSet", class_names: ClassNames | None = None) -> str:
     def name_of(index: int) -> str | None:
         try:
             return None if class_names is None else str(class_names[index])
@@ -28,13 +49,13 @@ def title_of(each: Shown, class_names: ClassNames | None = None) -> str:
     return f"{title}, right" if each.is_prediction else f"{title}, is {truth}"
 
 
-def count_of(each: Shown) -> str:
+def count_of(each: "ExplanationSet") -> str:
     if each.status is Status.EXPLAINED:
         return f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
     return f"{len(each) or 'none'}: {each.status.replace('_', ' ').removeprefix('explained ')}"
 
 
-def captions_of(each: Shown) -> list[str]:
+def captions_of(each: "ExplanationSet") -> list[str]:
     """One for each explanation."""
     pairs = zip(each.confidences.tolist(), each.areas.tolist(), strict=True)
     captions = [

@@ -1,7 +1,7 @@
 """Lays panels and charts out as Matplotlib figures."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -10,16 +10,17 @@ from matplotlib.colors import PowerNorm
 from torch import Tensor
 
 from ..locations import bins_as_picture
-from .captions import ClassNames, captions_of, count_of, title_of
-from .names import short_names
+from .captions import ClassNames, captions_of, count_of, short_names, title_of
 from .outlines import draw_outlines
 from .panels import Channels, Colours, Panels, panels_of
 from .sheets import DPI, Figure, Strip, lay_out
-from .shown import Shown
+
+if TYPE_CHECKING:
+    from ..results import ExplanationSet
 
 
 def plot_set(
-    explanations: Shown,
+    explanations: "ExplanationSet",
     kind: str = "explanations",
     mean: Channels | None = None,
     std: Channels | None = None,
@@ -55,7 +56,7 @@ def plot_set(
     return lay_out([strip], columns=4 if len(explanations) in (5, 6) else 6)
 
 
-def _plot_landscape(explanations: Shown) -> Figure:
+def _plot_landscape(explanations: "ExplanationSet") -> Figure:
     heat = explanations.responsibility
     if heat.ndim != 2:
         raise ValueError("Only an image has a landscape. Use plot() for a signal or a volume.")
@@ -70,7 +71,7 @@ def _plot_landscape(explanations: Shown) -> Figure:
 
 
 def plot_sets(
-    sets: Sequence[Shown],
+    sets: Sequence["ExplanationSet"],
     mean: Channels | None = None,
     std: Channels | None = None,
     columns: int = 11,
@@ -87,14 +88,14 @@ def plot_sets(
     )
 
 
-def plot_outlines(sets: Sequence[Shown], title: str) -> Figure:
+def plot_outlines(sets: Sequence["ExplanationSet"], title: str) -> Figure:
     """Each set's outlines alone, over its target's name."""
     colours, columns = Colours.of(sets), 4 if sets[0].responsibility.ndim == 2 else 2
     pictures = [panels_of(each, colours, 160).outlined() for each in sets]
     return lay_out([Strip(title, pictures, [each.target_name for each in sets])], columns, zoom=2)
 
 
-def plot_card(sets: Sequence[Shown]) -> Figure:
+def plot_card(sets: Sequence["ExplanationSet"]) -> Figure:
     """Two rows of the first sets, in few words and large type, for a logger's small card."""
     colours, columns = Colours.of(sets), 4 if sets[0].responsibility.ndim == 2 else 2
     strips = []
@@ -142,6 +143,6 @@ def _strip(panels: Panels, class_names: ClassNames | None) -> Strip:
     return Strip(_title(each, class_names), pictures, [count_of(each), *captions_of(each)])
 
 
-def _title(each: Shown, class_names: ClassNames | None) -> str:
+def _title(each: "ExplanationSet", class_names: ClassNames | None) -> str:
     title = title_of(each, class_names)
     return f"{short_names([each.name])[each.name]}: {title}" if each.name else title

@@ -1,13 +1,16 @@
 """Small RGB pictures of one set: its outlines, its map, and what the model saw."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from .shown import Shown
+if TYPE_CHECKING:
+    from ..results import ExplanationSet
+
 
 # Paul Tol's and Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = (
@@ -35,7 +38,10 @@ class Colours:
 
     @classmethod
     def of(
-        cls, sets: Sequence[Shown], mean: Channels | None = None, std: Channels | None = None
+        cls,
+        sets: Sequence["ExplanationSet"],
+        mean: Channels | None = None,
+        std: Channels | None = None,
     ) -> "Colours":
         if mean is None and std is None:
             mean, std = sets[0].mean, sets[0].std
@@ -75,7 +81,7 @@ def heat_picture(values: np.ndarray) -> np.ndarray:
 class Panels:
     """Draws the pictures of an image's set, each with `side` pixels along its longer edge."""
 
-    def __init__(self, explanations: Shown, colours: Colours, side: int) -> None:
+    def __init__(self, explanations: "ExplanationSet", colours: Colours, side: int) -> None:
         self.set, self.colours, self.side = explanations, colours, side
 
     def outlined(self) -> np.ndarray:
@@ -154,7 +160,7 @@ class VolumePanels(Panels):
         return np.hstack([squares[0], gap, squares[1], gap, squares[2]])
 
 
-def panels_of(explanations: Shown, colours: Colours, side: int) -> Panels:
+def panels_of(explanations: "ExplanationSet", colours: Colours, side: int) -> Panels:
     kind = (SignalPanels, Panels, VolumePanels)[explanations.responsibility.ndim - 1]
     return kind(explanations, colours, side)
 

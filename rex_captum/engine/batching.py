@@ -1,10 +1,15 @@
-"""Which batch sizes a model is given."""
+"""Runs the model on any number of questions, in batches of the sizes that suit it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
 
 import torch
+from torch import Tensor
+
+from .model import Model
+from .tensors import take
 
 # Pixels in a default batch. A CPU slows down once a batch outgrows its cache.
 CPU_PIXELS = 8 * 224 * 224
@@ -14,6 +19,9 @@ USUAL_SIZES = (4, 8, 16, 32, 64, 128, 256)
 PADDING_SHARE = 0.3
 PADDING_ROWS = 7
 HEAP_BYTES = 31 * 2**20  # just under the most that glibc will raise its mmap threshold to
+Q = TypeVar("Q")
+# From questions to the numbers of the images that they are about, and the model's input.
+Draw: TypeAlias = Callable[[list[Q]], tuple[Tensor, Tensor]]
 
 
 def default_batch_size(spatial: Sequence[int], device: torch.device) -> int:
@@ -55,6 +63,43 @@ class Sizes:
     def below(self, size: int) -> "Sizes":
         """After `size` rows have not fitted in memory."""
         return replace(self, most=max(size // 2, self.least))
+
+
+class Runner:
+    """Counts the rows that it has scored in `passes`, and never the padding."""
+
+    def __init__(self, model: Model, sizes: Sizes, channels_last: bool) -> None:
+        self.model, self.sizes, self._channels_last = model, sizes, channels_last
+        self.passes = 0
+
+    def run(self, questions: list[Q], draw: Draw[Q]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The image numbers and scores of each model call."""
+        start = 0
+        while start < len(questions):
+            chunk = questions[start : start + self.sizes.next_call(len(questions) - start)]
+            try:
+                images, batch = draw(chunk)
+                scores = self.scores(batch, images)
+            except RuntimeError as error:
+                size = self.sizes.padded(len(chunk))
+                if not is_out_of_memory(error) or size <= self.sizes.least:
+                    raise
+                self.sizes = self.sizes.below(size)
+                continue
+            yield images, scores
+            start += len(chunk)
+
+    def scores(self, batch: Tensor, images: Tensor) -> Tensor:
+        """The model's scores for one batch, made from these image numbers."""
+        count = len(batch)
+        if (size := self.sizes.padded(count)) > count:
+            rows = torch.arange(size, device=images.device).clamp(max=count - 1)
+            batch, images = take(batch, rows), images[rows]
+        if self._channels_last:
+            batch = batch.contiguous(memory_format=torch.channels_last)
+        scores = self.model(batch, images)[:count]
+        self.passes += count
+        return scores
 
 
 def keep_activations_on_heap() -> None:

@@ -6,10 +6,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from .batching import Sizes, is_out_of_memory
+from .batching import Runner, Sizes, is_out_of_memory
 from .isolation import random_state, uncompiled
 from .model import SHARED_ARGUMENT_FIX, Model
-from .runner import Runner
 from .tensors import take
 from .trace import HALF_TYPES
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from ..config import REXConfig
 from ..search.grid import Region
 from ..search.rule import Reading
+from .batching import Draw, Q, Runner
 from .masking import Masker
-from .runner import Draw, Q, Runner
 from .superpixels import Superpixels
 from .target import Ends, Reader, Target
 from .tensors import NotFinite, take, to_device, to_host

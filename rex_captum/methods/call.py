@@ -12,13 +12,12 @@ from tqdm.auto import tqdm
 
 from ..behavior import Behavior, measure
 from ..config import REXConfig
-from ..engine.batching import default_batch_size, keep_activations_on_heap
+from ..engine.batching import Runner, default_batch_size, keep_activations_on_heap
 from ..engine.checks import examine
 from ..engine.isolation import IsolatedModel
 from ..engine.masking import Masker, Removal
 from ..engine.model import Model
 from ..engine.oracle import Oracle
-from ..engine.runner import Runner
 from ..engine.sharing import Sharing
 from ..engine.superpixels import SuperpixelMaker, Superpixels, for_search
 from ..engine.tensors import checked_baselines, is_per_example

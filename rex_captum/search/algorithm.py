@@ -15,8 +15,7 @@ from .judge import NO_DONORS, Donors, Judge, Ledger, OutOfPasses
 from .landscape import learnt_landscape
 from .responsibility import saliency_landscape
 from .rounds import Search, together
-from .rule import Rule, Terms
-from .status import Status
+from .rule import Rule, Status, Terms
 from .strategy import Strategy
 
 ITERATIONS_TO_EXPLAIN = 1

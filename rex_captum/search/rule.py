@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from ..config import REXConfig
-from .status import Status
 
 # A lead this small can flip with the order of floating-point sums, so it does not count.
 TIE = 1e-4
@@ -21,6 +21,20 @@ RESERVE_SHARE = 0.9
 NEARLY_AS_SURE = 0.7
 # How near to the whole image's confidence a complete explanation's is.
 COMPLETE_WITHIN = 0.01
+
+
+class Status(str, Enum):
+    """Why a set is as it is. Each member equals its lower-case name."""
+
+    EXPLAINED = "explained"
+    EXPLAINED_DESPITE_BLANK = "explained_despite_blank"  # masks add confidence to the blank's class
+    NOT_PREDICTED = "not_predicted"  # the target is not what the model predicts
+    BLANK_SUFFICES = "blank_suffices"  # nothing can be told from the blank image
+    NOT_FOUND = "not_found"  # no region tried has the margin or the contrast asked for
+    OUT_OF_PASSES = "out_of_passes"  # the set holds what was verified within max_passes
+
+    def __str__(self) -> str:
+        return self.value
 
 
 class Reading(NamedTuple):

@@ -5,9 +5,8 @@ A summary is any callable from a `Game` to an array with one value for each feat
 
 from .game import Game, OfVerdicts, Summary
 from .linear import LinearModel, Shapley
-from .marginal import IncludeOne, MeanWhenIncluded, RemoveOne
 from .spectrum import Spectrum
-from .subsets import SmallestChanging, SmallestKeeping
+from .subsets import IncludeOne, MeanWhenIncluded, RemoveOne, SmallestChanging, SmallestKeeping
 
 __all__ = [
     "Game",

@@ -1,14 +1,42 @@
-"""Summaries that choose a subset, marked 1. The search is greedy, so it is only locally minimal."""
+"""Summaries of single features, and of a smallest subset that a greedy search makes of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from .game import Game, Sampled
-from .marginal import MeanWhenIncluded
+
+
+@dataclass(frozen=True)
+class RemoveOne:
+    """How much is lost without the feature."""
+
+    def __call__(self, game: Game) -> np.ndarray:
+        values = game(~np.eye(game.features + 1, game.features, dtype=bool))  # the last is whole
+        return values[-1] - values[:-1]
+
+
+@dataclass(frozen=True)
+class IncludeOne:
+    """How much the feature gains alone."""
+
+    def __call__(self, game: Game) -> np.ndarray:
+        values = game(np.eye(game.features + 1, game.features, dtype=bool))  # the last is blank
+        return values[:-1] - values[-1]
+
+
+class MeanWhenIncluded(Sampled):
+    """The mean over the random masks that keep the feature, as in RISE."""
+
+    def __call__(self, game: Game) -> np.ndarray:
+        masks = game.random_blocks(np.full(self.samples, 0.5))
+        return game(masks) @ masks / np.maximum(masks.sum(0), 1)
 
 
 class _Smallest(Sampled):
+    """The subset is marked 1. It is only locally minimal."""
+
     def keeps(self, values: np.ndarray) -> np.ndarray:
         return values > 0
 
