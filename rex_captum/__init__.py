@@ -9,6 +9,7 @@ __path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
     from . import behavior, meaningful, metrics, plotting, removal, summaries, targets
+    from .auditing import audit
     from .config import REXConfig
     from .methods import REX, RemovalAttribution
     from .results import ExplanationSet, Sets, Status, Verification
@@ -22,6 +23,7 @@ _HOMES = {
     "Sets": "results",
     "Status": "results",
     "Verification": "results",
+    "audit": "auditing",
     "Findings": "shortcuts",
     "Shortcut": "shortcuts",
     "find_shortcuts": "shortcuts",
@@ -36,6 +38,7 @@ __all__ = [
     "Shortcut",
     "Status",
     "Verification",
+    "audit",
     "behavior",
     "find_shortcuts",
     "meaningful",

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("version", "config", "search", "storage", "engine", "locations", "drawing", "loading"),
     *("targets", "removal", "behavior", "summaries", "results", "methods", "shortcuts"),
-    *("folder", "meaningful", "metrics", "plotting", "report", "callbacks", "cli"),
+    *("folder", "meaningful", "metrics", "plotting", "report", "auditing", "callbacks", "cli"),
 ]
 CORE = {"search", "storage", "engine", "drawing", "methods", "shortcuts"}
 FILES = {

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .classifier import Answer, ModelInput
+from .recording import size_of
 
 # As a share of the scores' size. Batches of another size round differently.
 TOLERANCE, HALF_TOLERANCE = 0.01, 0.1
@@ -25,26 +26,19 @@ class Mismatch(ValueError):
 def agrees(given: ModelInput, ours: Answer) -> bool:
     tolerance, scores = HALF_TOLERANCE if ours.is_half else TOLERANCE, ours.scores.float()
     answers = [each for each in given.answers if each.shape == scores.shape]
-    match = _same_scores if given.is_exact else _same_prediction
-    return not answers or any(match(scores, each, tolerance) for each in answers)
-
-
-def _same_scores(ours: Tensor, theirs: Tensor, tolerance: float) -> bool:
-    return torch.allclose(ours, theirs, tolerance, tolerance * _size(theirs))
+    if given.is_exact:  # one image's own score may lie near 0, where rounding is no smaller
+        return all(torch.allclose(scores, x, tolerance, tolerance * given.scale) for x in answers)
+    return not answers or any(_same_prediction(scores, each, tolerance) for each in answers)
 
 
 def _same_prediction(ours: Tensor, theirs: Tensor, tolerance: float) -> bool:
     """Either may be logits or probabilities. A near-tie agrees with both of its sides."""
     if len(ours) == 1:
         return bool(_sides(float(ours), tolerance) & _sides(float(theirs), tolerance))
-    tops = [each >= each.max() - tolerance * _size(each) for each in (ours, theirs)]
+    tops = [each >= each.max() - tolerance * size_of(each) for each in (ours, theirs)]
     return bool(tops[0][theirs.argmax()] or (tops[1][ours.argmax()] and not tops[1].all()))
 
 
 def _sides(score: float, tolerance: float) -> set[bool]:
     thresholds = (0, 0.5) if 0 <= score <= 1 else (0,)
     return {score + error > each for each in thresholds for error in (-tolerance, tolerance)}
-
-
-def _size(scores: Tensor) -> float:
-    return float(scores.nan_to_num(0, 0, 0).abs().max()) + 1e-6

@@ -28,6 +28,7 @@ class ModelInput:
     Args:
         answers: What the step had that could be its scores for the image.
         is_exact: There is one answer, and it came from the very function that REX calls.
+        scale: The size of that function's scores in the whole batch.
         batch: Its part of the loader's batch, where a function picks targets from that.
         detects: The model is a detector.
     """
@@ -35,6 +36,7 @@ class ModelInput:
     arguments: Arguments
     answers: list[Tensor]
     is_exact: bool
+    scale: float = 0.0
     batch: Any = None
     detects: bool = False
 
@@ -134,7 +136,7 @@ class Classifier:
     def _rex(self, group: _Group) -> REX:
         config, removal = self.options.config, self.options.removal
         alike = [each for each in self.reference if each.shape == group.images.shape[1:]]
-        reference = torch.stack(alike).to(group.images.dtype) if alike else None
+        reference: Any = torch.stack(alike).to(group.images.dtype) if alike else False
         return REX(group.model, config, removal=removal, reference=reference, fills=self.fills)
 
     def _by_group(

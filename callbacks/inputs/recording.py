@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any
 
 import torch
@@ -47,6 +47,10 @@ class RecordedCall:
     is_forward: bool
     is_outermost: bool
     scores: Tensor | None = None  # for calls of forward
+
+    @cached_property
+    def scale(self) -> float:
+        return 0.0 if self.scores is None else size_of(self.scores)
 
 
 @dataclass
@@ -150,6 +154,10 @@ class _Matrices(TorchFunctionMode):
         if is_matrix and len(result) == self.record.count and not isinstance(result, nn.Parameter):
             self.record.matrices.append(plain(result).detach().clone())
         return result
+
+
+def size_of(scores: Tensor) -> float:
+    return float(scores.nan_to_num(0, 0, 0).abs().max()) + 1e-6
 
 
 def _override(root: nn.Module, name: str, method: Callable[..., Any]) -> Callable[[], object]:

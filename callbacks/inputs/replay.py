@@ -51,7 +51,8 @@ class Replay:
         return calls[self.others].arguments.on(images).sharing(self.shared)
 
     def input(self, arguments: Arguments, record: Recording, row: int) -> ModelInput:
-        own = self._calls(record)[self.others or 0].scores if self.is_exact else None
+        call = self._calls(record)[self.others or 0] if self.is_exact else None
+        own, scale = (None, 0.0) if call is None else (call.scores, call.scale)
         answers = (
             [*record.matrices, *(each.scores for each in record.calls)] if own is None else [own]
         )
@@ -61,7 +62,9 @@ class Replay:
             if each is not None and self.outputs in (None, each.shape[1])
             if own is not None or self.task == "scores"
         ]
-        return ModelInput(arguments.row(row), rows, own is not None, detects=self.task == "boxes")
+        return ModelInput(
+            arguments.row(row), rows, own is not None, scale, detects=self.task == "boxes"
+        )
 
     def predictions(self, record: Recording) -> list[int] | None:
         """The classes that the step got, if that can be told."""

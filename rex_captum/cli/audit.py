@@ -1,9 +1,7 @@
 """rex-captum audit and retest"""
 
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from rex_captum import Findings, REXConfig, shortcuts
-from rex_captum.folder import RunFolder, claim, write_table
+from rex_captum.auditing import check_count, save_audit, to_explain
+from rex_captum.folder import RunFolder, claim
 from rex_captum.loading.datasets import Example
 from rex_captum.loading.depth import Range, checked_range
 from rex_captum.loading.framing import Framing
@@ -25,9 +24,6 @@ from rex_captum.report import write_report
 
 from .explain import opened
 from .recipe import check_fit
-from .results import Results
-
-EXPLAINED_CLASSES, EXPLAINED_IN_CLASS = 16, 6
 
 
 class FileSource(shortcuts.Source):
@@ -42,8 +38,11 @@ class FileSource(shortcuts.Source):
         pixel_range: Range | None,
         fail: Callable[[Path, str], None],
         subjects: str | None,
+        classes: int,
     ) -> None:
-        super().__init__(model.network, config, torch.device(model.device), range(len(files)))
+        super().__init__(
+            model.network, model.configured(config), torch.device(model.device), range(len(files))
+        )
         self._decode = lambda key: decode_image(read_file(files[key]), pixel_range)
         self._prepare, crop = model.prepare, model.crop
         if subjects is not None and subjects.lower() == "false":
@@ -53,9 +52,8 @@ class FileSource(shortcuts.Source):
             self.subjects = shortcuts.SubjectsByRow(masks)
         self._files, self._truths, self._fail = files, truths, fail
         self.failed: set[int] = set()
-        self.predictions: dict[int, int | None] = {}
         self.normalisation = shortcuts.given_normalisation(model.mean, model.std)
-        self.names = model.class_names or [name for _, name in sorted({*truths.values()})] or None
+        self.names = model.class_names or _all_named(dict(truths.values()), classes)
 
     def read(self, keys: Sequence[int]) -> Iterator[tuple[Example, Tensor]]:
         wanted = [key for key in keys if key not in self.failed]
@@ -69,13 +67,12 @@ class FileSource(shortcuts.Source):
             else:
                 yield Example(key, key, printable(path), self._truths.get(path, [None])[0]), image
 
-    def classified(self, keys: Sequence[int]) -> Iterator[tuple[list[Example], Tensor]]:
-        for examples, images in super().classified(keys):
-            self.predictions |= {each.key: each.prediction for each in examples}
-            yield examples, images
-
     def count(self) -> int:
         return len(self.keys) - len(self.failed)
+
+
+def _all_named(names: Mapping[int, str], classes: int) -> list[str] | None:
+    return [names.get(at, f"class {at}") for at in range(classes)] if names else None
 
 
 def audit(
@@ -84,9 +81,11 @@ def audit(
     config: REXConfig,
     out: Path,
     subjects: str | None,
+    num_images: int | None,
     **options: Any,
 ) -> int:
     """Find the shortcuts, explain a sample, write the report, and return the exit status."""
+    check_count(num_images)
     with opened(paths, load, config, out=out, **options) as run:
         if run.explainer.detects:
             raise ValueError("Shortcuts are sought in classifiers. For a detector, use explain.")
@@ -101,48 +100,18 @@ def audit(
             pixel_range,
             run.fail,
             subjects,
+            run.classes,
         )
         findings = shortcuts.audit(source, source.names, source.normalisation)
         if not findings.judged:
             raise ValueError(f"{findings}\nTo explain so few images, use rex-captum explain.")
-        run.explain(run.reuse([files[key] for key in _to_explain(source, findings)]))
+        run.explain(run.reuse([files[key] for key in to_explain(source, findings, num_images)]))
         if results.is_outdated:
             raise ValueError(f"No image could be explained, so {out} stays as it was.\n{findings}")
-        _save(findings, results)
+        labels = {printable(path): name for path, (_, name) in results.truths.items()}
+        save_audit(findings, results.folder, results.record, labels)
     print(f"\n{findings}\nSee {write_report([out])[0]}")
     return int(bool(run.tally["failed"]))
-
-
-def _to_explain(source: FileSource, findings: Findings) -> list[int]:
-    """Some images of the classes with a shortcut, and then of the commonest."""
-    by_class = defaultdict(list)
-    for key, target in source.predictions.items():
-        by_class[target].append(key)
-    suspected = {each.target for each in findings}
-    order = sorted(by_class, key=lambda target: (target not in suspected, -len(by_class[target])))
-    return [
-        x for target in order[:EXPLAINED_CLASSES] for x in by_class[target][:EXPLAINED_IN_CLASS]
-    ]
-
-
-def _save(findings: Findings, results: Results) -> None:
-    """An earlier audit's findings stay beside these, unless they are the same."""
-    folder, labels = results.folder, {printable(k): v[1] for k, v in results.truths.items()}
-    if folder.findings.exists():
-        earlier, now = (
-            (str(some), [each.names for each in some])
-            for some in (Findings.load(folder.findings), findings)
-        )
-        if earlier != now:
-            folder.set_findings_aside(results.record)
-    folder.save_findings(findings, results.record)
-    results.record.totals |= {"accuracy": findings.accuracy, "checked": findings.checked}
-    rows = [
-        [name, labels.get(name or "", ""), number, each.kind, each.label, *(box or [""] * 4)]
-        for number, each in enumerate(findings, 1)
-        for name, box in zip_longest(each.names, each.boxes or ())
-    ]
-    write_table(folder.carriers, rows)
 
 
 def retest(
@@ -165,15 +134,19 @@ def retest(
     if not (saved := [each for some in audits for each in some]):
         print(f"{findings} holds no finding.")
         return 0
-    files, model = list(find_images(paths).files.values()), load()
+    found, model = find_images(paths), load()
+    files = list(found.files.values())
+    print(model, file=sys.stderr)
     if (classes := check_fit(model, config, ())) is None:
         raise ValueError("Shortcuts are tested on classifiers, and this model is a detector.")
 
     def fail(path: Path, cause: str) -> None:
         tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
 
-    truths = true_labels(files, paths, model.class_names, classes)
-    source = FileSource(model, config, files, truths, checked_range(pixel_range), fail, subjects)
+    truths = true_labels(found, paths, model.class_names, classes)
+    source = FileSource(
+        model, config, files, truths, checked_range(pixel_range), fail, subjects, classes
+    )
     tested = shortcuts.retest(saved, source, source.names, source.normalisation)
     for before, now in zip(saved, tested, strict=True):
         print(f"Before: {before}\nNow:    {now}")

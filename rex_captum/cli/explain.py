@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from tqdm import tqdm
 
-from rex_captum import ExplanationSet, REXConfig, Status
+from rex_captum import ExplanationSet, Findings, REXConfig, Status
 from rex_captum.folder import RunFolder
 from rex_captum.loading.depth import Range, checked_range
 from rex_captum.loading.framing import Framing
@@ -21,10 +21,9 @@ from rex_captum.loading.image_files import Found, find_images, printable, read_f
 from rex_captum.loading.images import decode_image
 from rex_captum.loading.labels import true_labels
 from rex_captum.loading.models import LoadedModel
-from rex_captum.methods import each_or_error
+from rex_captum.methods import Explainer, each_or_error
 from rex_captum.targets.boxes import THRESHOLD
 
-from .explainer import Explainer
 from .recipe import Recipe, check_fit
 from .results import ImageFile, Result, Results, digest_of, match
 
@@ -45,6 +44,8 @@ def explain(**options: Any) -> int:
     """Explain what is not done yet, and return the exit status. The options are `opened`'s."""
     with opened(**options) as run:
         run.explain(run.reuse(run.read()))
+        if doubt := Findings(accuracy=run.results.accuracy).doubt:
+            print(doubt, file=sys.stderr)
     explained, done, failed = (run.tally[key] for key in ("explained", "done", "failed"))
     print(f"{explained} explained, {done} already done, {failed} failed. See {options['out']}")
     return int(bool(failed))
@@ -66,11 +67,13 @@ def opened(
     if not 0 < threshold < 1:
         raise ValueError(f"--threshold must be a score between 0 and 1, not {threshold}.")
     given_range, found, model = checked_range(pixel_range), find_images(paths), load()
+    print(model, file=sys.stderr)
+    config = model.configured(config)
     classes = check_fit(
         model, config, islice(_readable(found.files.values(), model, given_range), IMAGES_TRIED)
     )
     recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range, threshold)
-    truths = true_labels(found.files.values(), paths, model.class_names, classes) if classes else {}
+    truths = true_labels(found, paths, model.class_names, classes) if classes else {}
     with (folder := RunFolder(out)).locked():
         results = Results(folder, recipe, found, overwrite, truths)
         shuffled = random.Random(config.seed).sample(list(found.files.values()), len(found.files))
@@ -79,7 +82,7 @@ def opened(
             model, config, removal, ranking, others, results.fills, None if classes else threshold
         )
         try:
-            yield Pipeline(results, found, explainer)
+            yield Pipeline(results, found, explainer, classes or 0)
         finally:
             results.save()
 
@@ -87,9 +90,9 @@ def opened(
 class Pipeline:
     """Takes files through their steps. One that fails at any step is named, and goes no further."""
 
-    def __init__(self, results: Results, found: Found, explainer: Explainer) -> None:
+    def __init__(self, results: Results, found: Found, explainer: Explainer, classes: int) -> None:
         self.results, self.found, self.explainer = results, found, explainer
-        self.model = results.recipe.model
+        self.model, self.classes = results.recipe.model, classes
         self.tally: Counter[str] = Counter()
 
     def read(self) -> list[ImageFile]:

@@ -37,6 +37,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
             help="A folder of masks named like the images, a CSV of file, left, top, right and "
             "bottom, or false to leave backgrounds untested. By default DINOv2 finds them.",
         )
+    audit.add_argument("--num_images", type=int, help="To explain. By default six of each class.")
     retest.add_class_arguments(REXConfig)
     explain.add_argument(
         "--threshold",
@@ -113,14 +114,16 @@ def _spelled_out(word: str, following: str) -> str:
         return word
     name, equals, value = word[2:].partition("=")
     name = name.replace("-", "_")
-    is_switch = isinstance(getattr(REXConfig, name, None), bool)
+    is_switch = isinstance(getattr(REXConfig, name, getattr(ModelOptions, name, None)), bool)
     if is_switch and not equals and following.lower() not in ("true", "false"):
         return f"--{name}=true"
     return f"--{name}{equals}{value}"
 
 
 def _add_images_and_model(parser: ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", help="Image files and folders.")
+    parser.add_argument(
+        "paths", nargs="+", help="Image files, folders, and CSVs of files and labels."
+    )
     # By hand, so that they take "0.5 0.5 0.5" and not a YAML list.
     parser.add_class_arguments(ModelOptions, skip={"size", "mean", "std"})
     parser.add_argument(

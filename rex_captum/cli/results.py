@@ -75,6 +75,12 @@ class Results:
         """Whether the folder still holds the results of another recipe."""
         return bool(self._outdated)
 
+    @property
+    def accuracy(self) -> dict[str, list[int]]:
+        truths = {place_of(path): target for path, (target, _) in self.truths.items()}
+        known = [(truths[x.place], x.target) for x in self.by_key.values() if x.place in truths]
+        return summed((truth, (truth == target, 1)) for truth, target in known)
+
     def add(
         self, file: ImageFile, sets: Sequence[ExplanationSet], own: Result | None
     ) -> list[ExplanationSet]:

@@ -1,6 +1,7 @@
 """Runs the model on any number of questions, in batches of the sizes that suit it."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
@@ -18,6 +19,11 @@ USUAL_SIZES = (4, 8, 16, 32, 64, 128, 256)
 # A call is padded by at most this share, or these few rows. Otherwise it leaves some for the next.
 PADDING_SHARE = 0.3
 PADDING_ROWS = 7
+_TOO_LARGE = re.compile(
+    "out of memory|allocate memory|ALLOC_FAILED|CUDNN_STATUS_NOT_SUPPORTED|unable to find an engine"
+    "|32-?bit ?index|INT_MAX|Invalid buffer size",
+    re.IGNORECASE,
+)
 HEAP_BYTES = 31 * 2**20  # just under the most that glibc will raise its mmap threshold to
 Q = TypeVar("Q")
 # From questions to the numbers of the images that they are about, and the model's input.
@@ -30,10 +36,9 @@ def default_batch_size(spatial: Sequence[int], device: torch.device) -> int:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA has an error class for it. MPS and the CPU raise a plain RuntimeError."""
-    words = ("out of memory", "can't allocate memory")
-    return isinstance(error, torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(each in str(error) for each in words)
+    """Whether a batch was too large. Each backend says so in its own way."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(
+        _TOO_LARGE.search(str(error))
     )
 
 
@@ -80,7 +85,7 @@ class Runner:
             try:
                 images, batch = draw(chunk)
                 scores = self.scores(batch, images)
-            except RuntimeError as error:
+            except Exception as error:
                 size = self.sizes.padded(len(chunk))
                 if not is_out_of_memory(error) or size <= self.sizes.least:
                     raise

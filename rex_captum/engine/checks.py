@@ -15,11 +15,12 @@ from .trace import HALF_TYPES
 LARGEST_FIXED_BATCH = 256
 # How far two answers may differ, as a share of the scores' size: in full and in half precision.
 # Other batch sizes use other kernels, which round differently.
-REPEAT_TOLERANCE = 1e-4, 0.02
+# So does TorchScript after its first calls, and TF32 has only ten bits.
+REPEAT_TOLERANCE = 3e-3, 0.02
 COMPANY_TOLERANCE = 0.01, 0.15
 LAYOUT_TOLERANCE = 2e-5
 # A draw need not change the answer each time, so a model that draws is asked more often.
-REPEATS_IF_IT_DRAWS = 24
+REPEATS_IF_IT_DRAWS, TOLERANCE_IF_IT_DRAWS = 24, (1e-4, 0.02)
 SWITCHED_OFF = 1e4  # a score of this size only marks a class as impossible
 
 
@@ -118,8 +119,9 @@ class _Trial:
         before = random_state(self.pair.device)
         removed = self.scores(len(whole), wholes=0)
         draws = random_state(self.pair.device) != before
+        tolerance = (TOLERANCE_IF_IT_DRAWS if draws else REPEAT_TOLERANCE)[is_half]
         for _ in range(REPEATS_IF_IT_DRAWS if draws else 1):
-            if _differ(mixed, self.scores(len(mixed), wholes=1), REPEAT_TOLERANCE[is_half]):
+            if _differ(mixed, self.scores(len(mixed), wholes=1), tolerance):
                 raise ValueError(
                     "The model gives different answers for the same image, so any explanation "
                     "would be luck. If it was traced or exported, call .eval() first and do that "

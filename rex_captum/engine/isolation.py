@@ -6,7 +6,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,35 @@ from torch import nn
 
 from .trace import Lineage, Trace
 
+_users_default: ContextVar[torch.device | None] = ContextVar("users_default", default=None)
+
 
 @contextmanager
 def random_state_kept(device: torch.device) -> Iterator[None]:
-    """Puts back the global generators of Python, NumPy and torch."""
+    """Puts back the global generators of Python, NumPy and torch. It is also `host_by_default`."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     devices = [] if device.type == "cpu" else [device]
     try:
-        with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        kind = device.type if devices else "cuda"
+        with host_by_default(), torch.random.fork_rng(devices, device_type=kind):
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def host_by_default() -> Iterator[None]:
+    """Our own tensors and generators are on the CPU, whatever the user's default device is."""
+    if (users := torch.get_default_device()).type == "cpu":
+        yield
+        return
+    token = _users_default.set(users)
+    try:
+        with torch.device("cpu"):
+            yield
+    finally:
+        _users_default.reset(token)
 
 
 def random_state(device: torch.device) -> bytes:
@@ -74,6 +92,10 @@ class IsolatedModel:
         self._undo.close()
 
     def __call__(self, batch: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        with _users_default.get() or nullcontext():
+            return self._call(batch, *args, **kwargs)
+
+    def _call(self, batch: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if self._has_run:
             return self._forward(batch, *args, **kwargs)
         trace = Trace(batch)

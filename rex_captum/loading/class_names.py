@@ -1,4 +1,4 @@
-"""Reads class names as lines, numbered lines or JSON."""
+"""Reads class names as lines, numbered lines, JSON or YAML."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ AS_JSON = 'If the numbers belong to the names, give a JSON list, such as ["1 sta
 def read_class_names(path: Path) -> list[str]:
     text = read_text(path)
     try:
-        names = _from_data(parse_data(text)) if JSON_START.search(text) else _from_lines(text)
+        is_data = JSON_START.search(text) or re.search(r"^names\s*:", text, re.MULTILINE)
+        names = _from_data(parse_data(text)) if is_data else _from_lines(text)
         names = [" ".join(name.replace("\0", "").split()) for name in names]
         if not names or "" in names:
             raise ValueError(
@@ -33,7 +34,9 @@ def read_class_names(path: Path) -> list[str]:
 
 def _from_data(data: Any) -> list[str]:
     if isinstance(data, dict):
-        data = data.get("id2label", data.get("label2id", data))  # Hugging Face's config.json
+        # Hugging Face's config.json, or Ultralytics' data.yaml.
+        parts = (data.get(key) for key in ("id2label", "label2id", "names"))
+        data = next((each for each in parts if isinstance(each, dict | list)), data)
     if not isinstance(data, dict):
         return [_name(each) for each in data]
     # ImageNet's index has a WordNet id before each name.
@@ -51,7 +54,9 @@ def _from_data(data: Any) -> list[str]:
 
 def _name(value: Any) -> str:
     if type(value) not in (str, int):
-        raise ValueError(f"{value!r:.60} is not a name. Give a list of names, or a map of them")
+        raise ValueError(
+            f"{value!r:.60} is not a name. Give a list or a map of names, and quote such as 'no'"
+        )
     return str(value).encode("utf-16", "surrogatepass").decode("utf-16")  # JSON's escaped emoji
 
 

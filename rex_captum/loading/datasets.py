@@ -123,8 +123,14 @@ def _collated_apart(
 ) -> list[tuple[slice, Any]]:
     """Batches, and whose each is. A user's function may drop or sort, so it gets one item."""
     if collate is data.default_collate:
-        with suppress(RuntimeError):  # their sizes differ
-            return [(slice(None), collate(items))]
+        try:
+            with suppress(RuntimeError):  # their sizes differ
+                return [(slice(None), collate(items))]
+        except TypeError as error:
+            raise TypeError(
+                "The dataset must give tensors, prepared as the model takes them. Give it the "
+                f"model's transform, with with_transform if it is Hugging Face's. ({error})"
+            ) from None
     parts, errors = [], []
     for at, item in enumerate(items):
         try:

@@ -1,10 +1,14 @@
 """Finds users' image files."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .text import read_table
+
+LABEL_HEADING = re.compile(r"(true.)?(labels?|class(.name)?|category|target)", re.IGNORECASE)
 PICTURE_SUFFIX = ".rex.png"
 # HEIC is here even without its plug-in: passing over a phone's photos would hide them.
 IMAGE_SUFFIXES = {
@@ -20,16 +24,23 @@ class Found:
     files: dict[Path, Path] = field(default_factory=dict)
     folders: set[Path] = field(default_factory=set)
     unreadable: dict[Path, str] = field(default_factory=dict)
+    labels: dict[Path, str] = field(default_factory=dict)  # by file, from tables
 
 
 def find_images(paths: Iterable[str]) -> Found:
-    """The files named, and the images anywhere in the folders named, each once."""
+    """The files named, those in the folders named, and those that a CSV lists, each once."""
     found = Found()
     for path in map(Path, paths):
         if not os.path.lexists(path):
             raise FileNotFoundError(f"{path} does not exist. Check the path.")
-        for file in sorted(_walk(path, found)) if path.is_dir() else [path]:
-            found.files.setdefault(place_of(file), file)
+        if path.is_dir() or path.suffix.lower() not in (".csv", ".tsv"):
+            for file in sorted(_walk(path, found)) if path.is_dir() else [path]:
+                found.files.setdefault(place_of(file), file)
+            continue
+        for file, label in _listed(path):
+            file = found.files.setdefault(place_of(file), file)
+            if label and found.labels.setdefault(file, label) != label:
+                raise ValueError(f"{path} gives {file} two labels. Keep one.")
     if not found.files and not found.unreadable:
         raise ValueError("Found no images there. Name JPEG, PNG, TIFF, BMP or WebP files.")
     return found
@@ -50,6 +61,30 @@ def read_file(path: Path) -> bytes:
         cause = "the link leads to no file" if path.is_symlink() else "it is not a regular file"
         raise OSError(f"{cause}. Restore it, or remove it.")
     return path.read_bytes()
+
+
+def _listed(table: Path) -> list[tuple[Path, str]]:
+    """Each row's file and label. Paths start at the table's folder, or else the working one."""
+    rows = read_table(table)
+    first = rows[0] if rows else []
+    has_heading = not any(Path(each).suffix.lower() in IMAGE_SUFFIXES for each in first)
+    rows = [row + [""] * len(first) for row in rows[has_heading:]]
+    columns = range(len(first))
+    files = [x for x in columns if rows and Path(rows[0][x]).suffix.lower() in IMAGE_SUFFIXES]
+    labels = [at for at in columns if at not in files and first[at]]
+    if has_heading:
+        labels = [at for at in labels if LABEL_HEADING.fullmatch(first[at])] or labels
+    if len(files) != 1 or len(labels) > 1:
+        raise ValueError(
+            f"{table} needs one column of image files, with their suffixes, and one of labels. "
+            "If it has more, give that one alone the heading 'label'."
+        )
+    names = [row[files[0]].replace("\\", "/") for row in rows]
+    is_beside = any((table.parent / name).exists() for name in names)
+    return [
+        ((table.parent if is_beside else Path()) / name, row[labels[0]] if labels else "")
+        for name, row in zip(names, rows, strict=True)
+    ]
 
 
 def _walk(top: Path, found: Found) -> Iterable[Path]:

@@ -1,6 +1,5 @@
 """Reads --subjects: a folder of masks or a CSV of boxes, both in the upright photo's pixels."""
 
-import csv
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePath, PureWindowsPath
@@ -10,7 +9,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from .framing import Framing
 from .image_files import find_images
-from .text import read_text
+from .text import read_table
 
 COLUMNS = "file", "left", "top", "right", "bottom"
 SIDE = 256  # of the masks that it gives, which are stretched over the model's input
@@ -54,23 +53,20 @@ def _read_mask(path: Path) -> Image.Image:
 
 
 def _read_boxes(path: Path) -> dict[PurePath, list[list[float]]]:
-    lines = read_text(path).strip().splitlines() or [""]
-    heading, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
-    names = [each.strip().lower() for each in heading]
+    heading, *rows = read_table(path) or [[]]
+    names = [each.lower() for each in heading]
     boxes: dict[PurePath, list[list[float]]] = defaultdict(list)
     if not set(names) >= set(COLUMNS):
         raise ValueError(f"{path} needs a heading with the columns {', '.join(COLUMNS)}.")
     for number, row in enumerate(rows, 2):
-        if not any(row):
-            continue
         try:
-            file, *corners = (row[names.index(each)].strip() for each in COLUMNS)
+            file, *corners = (row[names.index(each)] for each in COLUMNS)
             left, top, right, bottom = box = [float(each.replace(",", ".")) for each in corners]
             if not (left + 1 <= right and top + 1 <= bottom):
                 raise ValueError
         except (IndexError, ValueError):
             raise ValueError(
-                f"{path}, line {number}: give a file, and its box's left, top, right and bottom "
+                f"{path}, row {number}: give a file, and its box's left, top, right and bottom "
                 "in pixels."
             ) from None
         boxes[PureWindowsPath(file)].append(box)  # which takes either slash

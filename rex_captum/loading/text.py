@@ -1,6 +1,9 @@
 """Reads users' text files."""
 
+import csv
+import io
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,14 @@ def read_text(path: Path) -> str:
         raise ValueError(
             f"{path} is not UTF-8, and its code page cannot be told. Save it as UTF-8."
         ) from error
+
+
+def read_table(path: Path) -> list[list[str]]:
+    """The rows of a CSV as spreadsheets save it, without empty ones."""
+    text = re.sub(r"\Asep=.\s*", "", read_text(path).strip())
+    mark = max(",;\t", key=text.partition("\n")[0].count)
+    rows = csv.reader(io.StringIO(text, newline=None), delimiter=mark, skipinitialspace=True)
+    return [cells for row in rows if any(cells := [each.strip() for each in row])]
 
 
 def parse_data(text: str) -> Any:

@@ -21,8 +21,8 @@ class _Inert:
     def __init__(self, *_: object) -> None:
         pass
 
-    def __setstate__(self, _: object) -> None:
-        pass
+    def __setstate__(self, state: object) -> None:
+        self.state = state
 
 
 def load_weights(
@@ -49,6 +49,14 @@ def load_weights(
         key for key in state if not key.startswith(prefix) and torch.is_tensor(state[key])
     ]:
         print(f"Took the weights under {prefix!r}, and left {outside[:5]}.", file=sys.stderr)
+
+
+def recorded_in(path: Path) -> tuple[dict[str, torch.Size], dict[str, Any]]:
+    """The shapes of its weights, and the flags of a training script that saved its `args`."""
+    state = _read(path)
+    flags = getattr(state.get("args"), "state", None)
+    shapes = {key: each.shape for key, each in state.items() if torch.is_tensor(each)}
+    return shapes, {k: v for k, v in flags.items() if v} if isinstance(flags, dict) else {}
 
 
 def _read(path: Path) -> dict[str, Any]:

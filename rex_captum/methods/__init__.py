@@ -1,5 +1,6 @@
 """The Captum classes. Outer layers use only the names offered here."""
 
+from .explainer import Explainer
 from .removal_attribution import PRESETS, RemovalAttribution, check_preset
 from .rex import REX, Predictions
 from .surveys import (
@@ -13,6 +14,6 @@ from .surveys import (
 )
 
 __all__ = [
-    "PRESETS", "REX", "MaskTrial", "Predictions", "RemovalAttribution", "answers_of",
+    "PRESETS", "REX", "Explainer", "MaskTrial", "Predictions", "RemovalAttribution", "answers_of",
     "check_preset", "each_or_error", "luck_of", "sized_like", "summed", "with_both_sides",
 ]  # fmt: skip

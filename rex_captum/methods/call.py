@@ -111,10 +111,10 @@ def open_oracle(
                 f"not {per_eval!r}."
             )
         batch_size = min(batch_size, per_eval * len(images))
-    superpixels = make_superpixels(images, segments_of(call, images, axis), config.superpixel)
     if images.is_cpu:
         keep_activations_on_heap()
     with IsolatedModel(forward, images.device) as isolated:
+        superpixels = make_superpixels(images, segments_of(call, images, axis), config.superpixel)
         model = Model(isolated, extras, type(targets[0]), images.shape[1:], axis)
         masker = Masker(images, removal, config.seed)
         runner = examine(model, _test_pair(masker, superpixels), inputs.shape, batch_size)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -63,7 +63,8 @@ class REX(Method):
         behavior: What must stay positive, in place of the target's lead over the other classes.
         search: A search in place of the floodlights. See docs/parts.md.
         reference: Other images like those to explain, of several classes. `explain` measures its
-            fills on them, and tests its finds on them for luck. Without, content is made up.
+            fills on them, and tests its finds on them for luck. By default those are the call's
+            own images, if it has eight. With fewer, or with False, content is made up.
         fills: By class, fills that were measured earlier and are to be kept.
     """
 
@@ -75,7 +76,7 @@ class REX(Method):
         removal: Removal | str | None = None,
         behavior: Behavior | None = None,
         search: UserSearch | None = None,
-        reference: Tensor | None = None,
+        reference: Tensor | Literal[False] | None = None,
         fills: Mapping[int, float] | None = None,
     ) -> None:
         super().__init__(forward_func, config, removal)
@@ -274,10 +275,17 @@ class REX(Method):
             if not self._measures(call) or oracle.reader.classes >= MANY_CLASSES:
                 yield oracle, [NO_DONORS] * len(oracle.images)
                 return
-            images, seed, reference = oracle.images, oracle.masker.seed, self.reference
-            if reference is not None:
-                axis = oracle.runner.model.channel_axis
-                reference = checked_reference(reference, images, axis, REFERENCE_IMAGES, seed)
+            images, seed, given = oracle.images, oracle.masker.seed, self.reference
+            distinct = list(
+                {
+                    source: row for row, source in enumerate(call.sources or range(len(images)))
+                }.values()
+            )
+            axis, reference = oracle.runner.model.channel_axis, None
+            if given is None and len(distinct) >= REFERENCE_IMAGES // 2:
+                given = images[distinct].movedim(1, axis)
+            if given is not None and given is not False:
+                reference = checked_reference(given, images, axis, REFERENCE_IMAGES, seed)
             choices = choose_fills(oracle, reference, self.fills)
             fills = [each.fill for each in choices]
             flat = images.new_tensor(fills).view(-1, *[1] * (images.ndim - 1))

@@ -50,6 +50,7 @@ class Snapshot:
             "sets": [each | {"name": names[each["name"]]} for each in surest_first],
             "classes": [self._class(label, each) for label, each in self._classes.items()],
             "checked": latest[0].checked if latest else clean,
+            "doubt": latest[0].doubt if latest else None,
             "notes": [note for each in latest for note in each.notes],
             "cleared": [
                 _class_and_kind(x) for some in latest for x in some.checks if x.verdict == "cleared"

@@ -49,6 +49,7 @@ def find_shortcuts(
     std: Channels | None = None,
     subjects: Any = None,
     cues: Mapping[str, Callable[[torch.Tensor], torch.Tensor]] | None = None,
+    device: torch.device | str | None = None,
 ) -> Findings:
     """The shortcuts that the model leans on, strongest first, and all that was checked.
 
@@ -61,8 +62,9 @@ def find_shortcuts(
         subjects: Masks (N, H, W), boxes (N, 4), a function from images to either, or False to
             leave backgrounds untested. By default DINOv2 finds them.
         cues: Your own changes to test, by name: functions from images to images.
+        device: Where the model wants its images. By default that of its weights, or of `images`.
     """
-    source = data_source(model, images, config, subjects, cues)
+    source = data_source(model, images, config, subjects, cues, device)
     with random_state_kept(source.device):
         findings = audit(source, class_names, given_normalisation(mean, std))
     if not findings.judged:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ PICTURE_SIDE = 150
 PICTURE_COLUMNS = 9
 MOST_TOLD = 3  # of the effects under their threshold, and of the reasons for no verdict
 WORTH_TELLING = 0.1
+NEAR_CHANCE = 0.15  # as a share of the way from chance to perfect
 OTHER_SPREAD = 1.8  # inputs whose spread differs by this factor are normalised otherwise
 
 
@@ -179,6 +181,7 @@ class Shortcut(Check):
         std: Channels | None = None,
         subjects: Any = None,
         cues: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+        device: torch.device | str | None = None,
     ) -> "Shortcut":
         """Its effects on another model, and its carriers in `images`, as for `find_shortcuts`.
 
@@ -187,7 +190,7 @@ class Shortcut(Check):
             mean: With `std`, the normalisation of `images`, if it is not that of this finding.
             cues: For a cue of your own that was saved, its function again.
         """
-        source = data_source(model, images, config, subjects, cues)
+        source = data_source(model, images, config, subjects, cues, device)
         with random_state_kept(source.device):
             return retest([self], source, class_names, given_normalisation(mean, std))[0]
 
@@ -238,6 +241,20 @@ class Findings(list[Shortcut]):
         )
 
     @property
+    def doubt(self) -> str | None:
+        """Why all of it may be wrong."""
+        counts = list(self.accuracy.values())
+        if len(counts) < 2 or sum(of for _, of in counts) < 2 * FEWEST_PAIRS:
+            return None
+        accuracy, chance = fmean(right / of for right, of in counts), 1 / len(counts)
+        if accuracy - chance > NEAR_CHANCE * (1 - chance):
+            return None
+        return (
+            f"The model gets {accuracy:.0%} of a class right, which is near chance. Unless it is "
+            "untrained, the preprocessing or the order of the classes is probably wrong."
+        )
+
+    @property
     def notes(self) -> list[str]:
         """What else a reader must know: near misses, what is untested, and the blank's class."""
         told = {(each.kind, each.target) for each in self}
@@ -263,7 +280,7 @@ class Findings(list[Shortcut]):
         return notes + [f"A blank image gets {self.blank}."] * bool(self.blank)
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self), self.checked, *self.notes])
+        return "\n".join([*filter(None, [self.doubt]), *map(str, self), self.checked, *self.notes])
 
     def __repr__(self) -> str:
         """An empty list would pass for an all-clear."""
@@ -289,9 +306,11 @@ def name_of(target: int | None, names: Mapping[int, str]) -> str:
     return "failed" if target is None else names.get(target, f"class {target}")
 
 
-def data_source(model: Any, images: Any, config: Any, subjects: Any, cues: Any) -> DataSource:
+def data_source(
+    model: Any, images: Any, config: Any, subjects: Any, cues: Any, device: Any
+) -> DataSource:
     given = {"subjects": checked_subjects(subjects), "changes": checked_changes(cues)}
-    return DataSource(model, images, checked_config(config), **given)
+    return DataSource(model, images, checked_config(config), device, **given)
 
 
 def given_normalisation(mean: Channels | None, std: Channels | None) -> Normalisation | None:

@@ -31,6 +31,7 @@ class Source(ABC):
         keys: Those of all examples that can be given to the model.
         room: How many images may be held at once.
         classes: How many the model has, once it has answered.
+        predictions: By key, those that it has given.
         changes: The user's own cues, by name.
     """
 
@@ -42,6 +43,7 @@ class Source(ABC):
     classes: int = 0
     subjects: Subjects = field(default_factory=DinoSubjects)
     changes: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    predictions: dict[int, int] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
 
     def __post_init__(self) -> None:
@@ -106,6 +108,7 @@ class Source(ABC):
                     self.classes = len(answer)
             kept = [row for row, each in enumerate(examples) if each.prediction is not None]
             numbers, predictions = [x.numbers for x in examples], [x.prediction for x in examples]
+            self.predictions |= {x.key: x.prediction for x in examples if x.prediction is not None}
             if kept:
                 has_worked = True
                 for row, label in enumerate(
@@ -122,11 +125,12 @@ class DataSource(Source):
     """A tensor, a Dataset or a DataLoader."""
 
     def __init__(
-        self, model: Callable[..., Any], images: Any, config: REXConfig, **given: Any
+        self, model: Callable[..., Any], images: Any, config: REXConfig, device: Any, **given: Any
     ) -> None:
         is_module = isinstance(model, torch.nn.Module)
         weights = chain(model.parameters(), model.buffers()) if is_module else []  # type: ignore[attr-defined]
-        device = next(chain(weights, filter(torch.is_tensor, [images, torch.empty(0)]))).device
+        found = chain(weights, filter(torch.is_tensor, [images, torch.empty(0)]))
+        device = next(found).device if device is None else torch.device(device)
         with random_state_kept(device):
             self._rows = Rows(images)
         super().__init__(model, config, device, self._rows.keys, **given)

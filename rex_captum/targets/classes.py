@@ -1,5 +1,6 @@
 """The answers of a classifier."""
 
+import operator
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ from ..engine.target import Ends, Reader, Target
 @dataclass(frozen=True)
 class _Answer(Target):
     """One of the answers of a classifier."""
+
+    def __post_init__(self) -> None:
+        # NumPy's or torch's would not survive JSON, nor a checkpoint loaded with weights_only.
+        object.__setattr__(self, "index", operator.index(self.index))
 
     @classmethod
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:

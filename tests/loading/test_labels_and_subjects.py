@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from rex_captum.loading.framing import Framing
+from rex_captum.loading.image_files import Found
 from rex_captum.loading.labels import true_labels
 from rex_captum.loading.subject_files import SubjectFiles
 
@@ -28,7 +29,12 @@ HEADING = "file,left,top,right,bottom"
 )
 def test_a_folder_gets_its_own_class_or_none(folders, names, classes):
     files = [Path("photos", each, "1.jpg") for each in folders]
-    assert [at for at, _ in true_labels(files, ["photos"], names, len(folders)).values()] == classes
+    assert [
+        at
+        for at, _ in true_labels(
+            Found(dict(zip(files, files, strict=True))), ["photos"], names, len(folders)
+        ).values()
+    ] == classes
 
 
 def subjects(path):
@@ -71,7 +77,7 @@ def test_masks_of_any_size_and_depth(kind):
     ("text", "message"),
     [
         ("2.jpg,0,0,9,9", "needs a heading"),
-        (f"{HEADING}\n2.jpg,0.1,0.1,0.6,0.7", "line 2.*in pixels"),
+        (f"{HEADING}\n2.jpg,0.1,0.1,0.6,0.7", "row 2.*in pixels"),
         (f"{HEADING}\né 1.jpg,0,0,9,9", "cannot be told"),
         (f"{HEADING}\nother.jpg,0,0,9,9", "names none"),
     ],

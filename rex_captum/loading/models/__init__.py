@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from PIL import Image
@@ -13,6 +14,7 @@ from ..text import read_text
 from ..weights import load_weights
 from . import from_hugging_face, from_onnx, from_python, from_timm, from_torchvision
 from .base import LoadedModel, ModelOptions, scaled_to
+from .from_onnx import Session
 
 __all__ = ["LoadedModel", "ModelOptions", "load_model"]
 
@@ -30,6 +32,8 @@ def load_model(options: ModelOptions) -> LoadedModel:
     names = None if options.class_names is None else read_class_names(options.class_names)
     if options.size is not None and (len(options.size) > 2 or min(options.size) < 1):
         raise ValueError("--size takes a side, or a height and a width, in pixels.")
+    if options.crop is not None and not 0 < options.crop <= 1:
+        raise ValueError("--crop takes a share of the shorter side, such as 0.875, or 1.")
     model = _built(options, {"num_classes": len(names)} if names and options.weights else {})
     if options.weights is not None:
         load_weights(model.network, options.weights, options.weights_prefix, model.adapted)
@@ -38,17 +42,50 @@ def load_model(options: ModelOptions) -> LoadedModel:
         lines = read_text(options.class_names).strip().splitlines()
         model = replace(model, class_names=names, names_file=[" ".join(e.split()) for e in lines])
 
-    if options.size is not None:
-        model = replace(model, crop=scaled_to(options.size[0], options.size[-1]))
-    mean, std = tuple(options.mean or model.mean), tuple(options.std or model.std)
-    if not {len(mean), len(std)} <= {1, 3} or min(std) <= 0:
-        raise ValueError("--mean and --std each take one value, or three for RGB, with std > 0.")
-    device = _choose_device(options.device)
+    device = model.device if isinstance(model.network, Session) else _choose_device(options.device)
     model.network.eval().to(device)
-    model = replace(model, mean=mean, std=std, device=device)
+    return _with_flags(replace(model, device=device), options)
+
+
+def _with_flags(model: LoadedModel, options: ModelOptions) -> LoadedModel:
+    """Each changes only what it names."""
+    flags = {x: f"--{x}" for x in ("size", "mean", "std", "class_names") if getattr(options, x)}
+    if options.bgr or options.grey:
+        flags["channels"] = "--grey" if options.grey else "--bgr"
+    is_bgr, (mean, std) = model.is_bgr or options.bgr, _given_colours(options)
+    mean, std = (
+        x[:: -1 if is_bgr else 1] or tuple(y) for x, y in ((mean, model.mean), (std, model.std))
+    )
+    model = replace(
+        model,
+        mean=mean,
+        std=std,
+        is_bgr=is_bgr,
+        is_grey=options.grey,
+        origins=model.origins | flags,
+    )
+    if options.size or options.crop:
+        size = options.size or model.prepare(Image.new("RGB", (256, 256))).shape[1:]
+        model = replace(model, crop=scaled_to(size[0], size[-1], options.crop))
+    if is_bgr:  # inside the network, so that sets and pictures keep the photo's colours
+        model.network.register_forward_pre_hook(lambda _, given: (given[0].flip(1), *given[1:]))
+    if model.channels == 1:
+        return replace(model, mean=(fmean(mean),), std=(fmean(std),))
     if len(mean) == 1 and (len(std) == 3 or (model.channels or _channels_of(model)) == 3):
-        model = replace(model, mean=3 * mean)
+        return replace(model, mean=3 * mean)
     return model
+
+
+def _given_colours(options: ModelOptions) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and std for pixels from 0 to 1."""
+    mean, std = tuple(options.mean or ()), tuple(options.std or ())
+    if not {len(mean), len(std)} <= {0, 1, 3} or min(std, default=1) <= 0:
+        raise ValueError("--mean and --std each take one value, or three for RGB, with std > 0.")
+    if max(mean, default=0) <= 2 and max(std, default=0) < 10:
+        return mean, std
+    if not (mean and std) or 0 < max(mean) <= 1 or max(std) < 1:
+        raise ValueError("Give --mean and --std both for pixels from 0 to 1, or both for 0 to 255.")
+    return tuple(each / 255 for each in mean), tuple(each / 255 for each in std)
 
 
 @torch.no_grad()
@@ -63,7 +100,11 @@ def _channels_of(model: LoadedModel) -> int:
 
 
 def _built(options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
-    spec = f"hf:{options.model}" if Path(options.model, "config.json").is_file() else options.model
+    folder, spec = Path(options.model.removeprefix("hf:")), options.model
+    if (folder / "config.json").is_file():
+        has_weights = any(each.suffix in (".bin", ".safetensors") for each in folder.iterdir())
+        exports = [] if has_weights else sorted(folder.glob("**/model.onnx"))  # Optimum's
+        spec = str(exports[0]) if exports else f"hf:{spec.removeprefix('hf:')}"
     for form, load in LOADERS.items():
         if match := re.fullmatch(form, spec):
             return load(match[1], options, classes)

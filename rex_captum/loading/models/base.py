@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor, nn
+
+from ...config import REXConfig
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,10 @@ class ModelOptions:
             or FILE.py:FUNCTION for a function that builds yours.
         weights: A state dict, a checkpoint that holds one, or a .safetensors file.
         weights_prefix: What stands before the model's keys, if the checkpoint holds it twice.
-        class_names: A file with one name a line, numbered or not, or a JSON list or map.
+        crop: Scale the shorter side so that the input is this share of it, and take the centre.
+        bgr: The model takes blue first. So do --mean and --std then.
+        grey: The model gets grey images, in as many channels as it takes.
+        class_names: A file with a name a line, numbered or not, JSON, or a data.yaml.
         device: Such as cpu or cuda:1. By default the GPU, if there is one.
     """
 
@@ -31,12 +36,17 @@ class ModelOptions:
     size: list[int] | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
+    crop: float | None = None
+    bgr: bool = False
+    grey: bool = False
     class_names: Path | None = None
     device: str | None = None
 
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """Its `network` always takes red first. `origins` says where each fact is from."""
+
     name: str
     network: nn.Module
     crop: Callable[[Image.Image], Tensor] | None  # to the input's size, with values in 0 to 1
@@ -49,6 +59,10 @@ class LoadedModel:
     adapted: Callable[[dict[str, Any]], dict[str, Any]] = dict  # saved weights, to its own keys
     channels: int | None = None  # where its file says
     weights_file: str | None = None
+    is_bgr: bool = False
+    is_grey: bool = False
+    is_multilabel: bool = False
+    origins: dict[str, str] = field(default_factory=dict)
 
     def label(self, index: int) -> str | None:
         return (
@@ -57,9 +71,32 @@ class LoadedModel:
 
     def prepare(self, image: Image.Image) -> Tensor:
         assert self.crop is not None
-        pixels = self.crop(image.convert("L") if len(self.mean) == 1 else image)
+        pixels = self.crop(image.convert("L") if len(self.mean) == 1 or self.is_grey else image)[
+            : len(self.mean)
+        ]
         mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
         return (pixels - mean) / std
+
+    def configured(self, config: REXConfig) -> REXConfig:
+        return replace(config, multilabel=config.multilabel or self.is_multilabel)
+
+    def __str__(self) -> str:
+        channels, *size = self.prepare(Image.new("RGB", (256, 256))).shape
+        colours = "grey" if self.is_grey or channels == 1 else "BGR" if self.is_bgr else "RGB"
+        names = self.class_names or ()
+        facts = {
+            "size": "{} x {} for a square photo".format(*size),
+            "channels": colours,
+            "mean": " ".join(f"{x:.3g}" for x in self.mean[:: -1 if self.is_bgr else 1]),
+            "std": " ".join(f"{x:.3g}" for x in self.std[:: -1 if self.is_bgr else 1]),
+            "class_names": f"{len(names)}, first {names[0]}" if names else "",
+            "outputs": "a label each" * self.is_multilabel,
+        }
+        return "\n".join(
+            f"{name.replace('_', ' ')}: {fact}, from {self.origins.get(name, self.name)}"
+            for name, fact in facts.items()
+            if fact
+        )
 
     def fingerprint(self) -> str:
         """Of all that we can see of it. Output folders hold this, so it must stay as it is."""
@@ -88,7 +125,16 @@ def require_flags(options: ModelOptions, noun: str, *names: str) -> None:
         raise ValueError(f"{noun} needs {' and '.join(missing)}, as it was trained.")
 
 
-def scaled_to(height: int, width: int) -> Callable[[Image.Image], Tensor]:
+def scaled_to(
+    height: int, width: int, share: float | None = None
+) -> Callable[[Image.Image], Tensor]:
+    """The whole image, or with `share` its centre."""
     from torchvision import transforms
 
-    return transforms.Compose([transforms.Resize((height, width)), transforms.ToTensor()])
+    steps = [transforms.Resize((height, width))]
+    if share is not None:
+        steps = [
+            transforms.Resize(int(max(height, width) / share)),
+            transforms.CenterCrop((height, width)),
+        ]
+    return transforms.Compose([*steps, transforms.ToTensor()])

@@ -1,12 +1,15 @@
 """An ONNX file, in ONNX Runtime."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from . import from_hugging_face, ultralytics
 from .base import LoadedModel, ModelOptions, optional, require_flags, scaled_to
 
 TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8"}
@@ -14,30 +17,50 @@ TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8"}
 
 def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
     runtime, source = optional("onnxruntime", "onnx"), hashlib.sha256(Path(name).read_bytes())
-    require_flags(options, "An ONNX model", "mean", "std")
     if options.weights is not None:
         raise ValueError("An ONNX file holds its own weights. Leave out --weights.")
-    wanted = ["CPUExecutionProvider"]
-    if options.device != "cpu":
-        wanted.insert(0, "CUDAExecutionProvider")
+    has_cuda = "CUDAExecutionProvider" in runtime.get_available_providers()
+    device = torch.device(
+        options.device or ("cuda" if has_cuda and torch.cuda.is_available() else "cpu")
+    )
+    on_cuda = [("CUDAExecutionProvider", {"device_id": device.index or 0})] * (
+        has_cuda and device.type == "cuda"
+    )
     try:
-        providers = [each for each in wanted if each in runtime.get_available_providers()]
-        network = _Session(runtime.InferenceSession(name, providers=providers))
+        session = runtime.InferenceSession(name, providers=[*on_cuda, "CPUExecutionProvider"])
+        network = Session(session)
     except Exception as error:  # its errors share no class
         raise ValueError(f"{name} cannot be used: {error}. Export it again.") from error
-    channels, *size = network.shape
-    channels = channels if isinstance(channels, int) else None
-    if channels and len(options.mean or ()) not in (1, channels):
+    if device.type != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
+        raise ValueError(
+            f"ONNX Runtime cannot run on {device} here. "
+            "Install onnxruntime-gpu for CUDA, or pass --device cpu."
+        )
+    channels, *size = (each if isinstance(each, int) else None for each in network.shape)
+    model = LoadedModel(
+        name, network, None, (), (), None, source.hexdigest(), str(device), channels=channels
+    )
+    config = next((x for x in Path(name).parents[:2] if (x / "config.json").is_file()), None)
+    if network.is_yolo:
+        model = ultralytics.described(model, network.metadata)
+    elif config is not None and session.get_inputs()[0].name == "pixel_values":  # Optimum's
+        model = from_hugging_face.described(model, str(config), options)
+    else:
+        require_flags(options, "An ONNX model", "mean", "std")
+    if channels and len(options.mean or [0]) not in (1, channels):
         raise ValueError(f"{name} takes {channels} channels. Give --mean one value.")
-    if not all(isinstance(each, int) for each in size):
-        require_flags(options, "An ONNX model that takes any size", "size")
+    if not (size[0] and size[1]):
+        require_flags(options, "An ONNX model that takes any size", *["size"] * (not model.crop))
     elif options.size and [options.size[0], options.size[-1]] != size:
         raise ValueError(f"{name} takes only the size {size}. Leave out --size.")
-    crop = scaled_to(*size) if all(isinstance(each, int) for each in size) else None
-    return LoadedModel(name, network, crop, (), (), None, source.hexdigest(), channels=channels)
+    elif model.crop is None:
+        model = replace(model, crop=scaled_to(size[0], size[1]))
+    return replace(
+        model, class_names=model.class_names or network.mapped_names(options.size or size)
+    )
 
 
-class _Session(nn.Module):
+class Session(nn.Module):
     """REX itself finds out whether it takes only one batch size.
 
     Attributes:
@@ -56,9 +79,25 @@ class _Session(nn.Module):
             given.shape[axis] for axis in ((3, 1, 2) if self._is_channels_last else (1, 2, 3))
         ]
         self._has_sigmoids: bool | None = None
+        self.metadata = session.get_modelmeta().custom_metadata_map
+        self.is_yolo = self.metadata.keys() >= {"task", "names", "imgsz"}
+
+    def mapped_names(self, size: Sequence[Any]) -> list[str] | None:
+        """Those of a model that gives its scores as a map from names."""
+        if not any(each.type.startswith("seq(map(string") for each in self._session.get_outputs()):
+            return None
+        channels, batch = (
+            x if isinstance(x, int) else y
+            for x, y in ((self.shape[0], 3), (self._input.shape[0], 1))
+        )
+        outputs = self._outputs(torch.zeros(batch, channels, size[0], size[-1]))
+        return next(list(each[0]) for each in outputs if isinstance(each, list))
 
     def forward(self, images: Tensor) -> Any:
         named = self._run(images)
+        first = next(iter(named.values()))
+        if self.is_yolo and first.ndim == 3:
+            return [ultralytics.detections_in(each, self.metadata) for each in first]
         if "boxes" in named and named["boxes"].ndim == 2:  # as torchvision exports, for one image
             return [named]
         if "boxes" in named:
@@ -70,11 +109,28 @@ class _Session(nn.Module):
                 is_nothing = (label == named["logits"].shape[2] - 1) & (top > 0)
                 self._has_sigmoids = bool(is_nothing.float().mean() < 0.5)
             return named | {"has_sigmoids": self._has_sigmoids}
-        return named if "logits" in named else tuple(named.values())
+        if first.ndim == 3 and first.shape[2] > 1 and "logits" not in named:
+            raise ValueError(
+                f"The model returns shape {tuple(first.shape)}, as YOLO does for its anchors. "
+                "Export it with Ultralytics' metadata, or with boxes, scores and labels."
+            )
+        # Some exports give the label before the scores.
+        return (
+            named if "logits" in named else tuple(filter(torch.is_floating_point, named.values()))
+        )
 
     def _run(self, images: Tensor) -> dict[str, Any]:
+        named = {}
+        for output, value in zip(self._session.get_outputs(), self._outputs(images), strict=True):
+            if isinstance(value, list):
+                named[output.name] = torch.tensor([list(each.values()) for each in value])
+            elif value.dtype != object:
+                named[output.name] = torch.from_numpy(value)
+        return named
+
+    def _outputs(self, images: Tensor) -> list[Any]:
         images = images.movedim(1, -1) if self._is_channels_last else images
-        batch = images.detach().cpu().contiguous().numpy()
-        given = {self._input.name: batch.astype(TYPES[self._input.type], copy=False)}
-        outputs = map(torch.from_numpy, self._session.run(None, given))
-        return dict(zip([each.name for each in self._session.get_outputs()], outputs, strict=True))
+        batch = (
+            images.detach().cpu().contiguous().numpy().astype(TYPES[self._input.type], copy=False)
+        )
+        return self._session.run(None, {self._input.name: batch})

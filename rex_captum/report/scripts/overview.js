@@ -23,7 +23,8 @@ function finding(each, snapshot) {
 function showVerdict(snapshot) {
   const unchecked = "These sets were not searched for shortcuts. For a classifier of images, " +
     "rex-captum audit and the callback do that.";
-  show("verdict", snapshot.shortcuts.map((each) => finding(each, snapshot)),
+  show("verdict", snapshot.doubt && make("p", { class: "wrong" }, snapshot.doubt),
+    snapshot.shortcuts.map((each) => finding(each, snapshot)),
     make("p", {}, snapshot.checked ?? unchecked),
     snapshot.notes.map((note) => make("p", { class: "note" }, note)));
 }

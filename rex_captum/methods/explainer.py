@@ -1,18 +1,22 @@
-"""What the command asks of REX for some images: a prediction's sets, or those of each box."""
+"""What an output folder holds of some images: a prediction's sets, or those of each box."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rex_captum import REX, ExplanationSet, REXConfig, Sets, Verification
-from rex_captum.engine import REFERENCE_IMAGES
-from rex_captum.loading.models import LoadedModel
-from rex_captum.methods import (
+from ..config import REXConfig
+from ..engine import REFERENCE_IMAGES
+from ..loading.models import LoadedModel
+from ..results import ExplanationSet, Sets, Verification
+from ..targets import Target
+from .rex import REX
+from .surveys import (
     MaskTrial,
     answers_of,
     each_or_error,
@@ -21,7 +25,6 @@ from rex_captum.methods import (
     summed,
     with_both_sides,
 )
-from rex_captum.targets import Target
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Explainer:
 
     def _rex(self, size: Sequence[int], fills: Mapping[int, float]) -> REX:
         sized = [sized_like(each, size) for each in self.others[:REFERENCE_IMAGES]]
-        reference = torch.stack(sized) if sized else None
+        reference: Any = torch.stack(sized) if sized else False
         return REX(
             self.model.network, self.config, removal=self.removal, reference=reference, fills=fills
         )
