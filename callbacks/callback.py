@@ -178,7 +178,7 @@ class REXCallback(_Callback):
         if trainer.global_step == 0:  # a checkpoint that is resumed brings its own
             self._memory.started = None
         # A download must not hold up a training.
-        self._cache = Cache(subjects=checked_subjects(self._options.subjects, stage != "fit"))
+        self._cache = Cache(subjects=checked_subjects(self._options.subjects, waits=stage != "fit"))
         self._run = None
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:

@@ -20,6 +20,7 @@ MOST_ATTENDED, LEAST_ATTENDED = 0.88, 0.5
 RIDGE = 0.3
 ALIKE = 0.25  # the cosine above which the cut joins two patches
 LEAST_AGREEMENT = 0.6  # as an IoU
+MOST_EDGE = 0.2  # what covers more of the edge is one of many, as in a bed of flowers
 _log = logging.getLogger(__name__)
 
 
@@ -55,17 +56,22 @@ def _network() -> Any:
         return network.float().eval().requires_grad_(False)
 
 
-def subject_masks(pixels: Tensor) -> list[Tensor | None]:
-    """For pixels from 0 to 1, a bool mask or None."""
+def subject_masks(pixels: Tensor, is_strict: bool = True) -> list[Tensor | None]:
+    """For pixels from 0 to 1, a bool mask. If `is_strict`, one that is in doubt is None."""
     features, attention = _seen_by_dino(pixels)
     probed, cut = _probed(features, attention), _cut(features, attention)
     agreement = ((probed > 0) & cut).sum(1) / ((probed > 0) | cut).sum(1)
     coarse = probed.view(-1, 1, CELLS, CELLS)
     coarse = coarse.lerp(avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), 0.6)  # drops specks
     masks = interpolate(coarse, pixels.shape[2:], mode="bilinear")[:, 0] > 0
-    return [
-        x if share > LEAST_AGREEMENT else None for x, share in zip(masks, agreement, strict=True)
-    ]
+    is_clear = (agreement > LEAST_AGREEMENT) & (
+        (probed[:, _edge()] > 0).float().mean(1) < MOST_EDGE
+    )
+    return [x if clear or not is_strict else None for x, clear in zip(masks, is_clear, strict=True)]
+
+
+def _edge() -> Tensor:
+    return pad(torch.zeros(CELLS - 2, CELLS - 2), [1] * 4, value=1).flatten().bool()
 
 
 @torch.no_grad()
@@ -76,7 +82,11 @@ def _seen_by_dino(pixels: Tensor) -> tuple[Tensor, Tensor]:
     images = interpolate(pixels.float().nan_to_num(), (SIDE, SIDE), mode="bilinear", antialias=True)
     images = ((images - mean[:, None, None]) / std[:, None, None]).float()
     last, projections = network.blocks[-1].attn, []
-    with last.qkv.register_forward_hook(lambda *call: projections.append(call[2])):
+    is_faster = pixels.is_cpu and torch.cpu._is_avx512_bf16_supported()  # by nearly twice
+    with (
+        last.qkv.register_forward_hook(lambda *call: projections.append(call[2].float())),
+        torch.autocast("cpu", torch.bfloat16, is_faster),
+    ):
         features = network.forward_features(images)[:, 1:]
     queries, keys, _ = projections[0].unflatten(2, (3, last.num_heads, -1)).unbind(2)
     logits = last.scale * torch.einsum("nhd,nphd->nhp", queries[:, 0], keys[:, 1:])
@@ -85,8 +95,7 @@ def _seen_by_dino(pixels: Tensor) -> tuple[Tensor, Tensor]:
 
 def _probed(features: Tensor, attention: Tensor) -> Tensor:
     rank = attention.argsort(1).argsort(1) / (attention.shape[1] - 1)
-    edge = pad(torch.zeros(CELLS - 2, CELLS - 2), [1] * 4, value=1).flatten().bool()
-    labels = (rank > MOST_ATTENDED).float() - ((rank < LEAST_ATTENDED) & edge).float()
+    labels = (rank > MOST_ATTENDED).float() - ((rank < LEAST_ATTENDED) & _edge()).float()
     known, likeness = labels.abs(), features @ features.mT + 1
     ridge = torch.diag_embed(RIDGE * known.sum(1, keepdim=True).expand_as(known))
     weights = torch.linalg.solve(likeness * known[:, None] * known[..., None] + ridge, labels)

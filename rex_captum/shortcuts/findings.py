@@ -19,6 +19,7 @@ from ..engine import random_state_kept
 from ..loading.datasets import Example
 from .evidence import FEWEST_PAIRS, Evidence, Verdict
 from .kinds import Box, Cue, Exhibit, Spot, checked_changes, cue_class
+from .remedy import Remedied, TrainingSource
 from .sample import Normalisation, Sample, drawn
 from .sources import DataSource, Source, in_batches
 from .subjects import checked_subjects
@@ -194,6 +195,22 @@ class Shortcut(Check):
         with random_state_kept(source.device):
             return retest([self], source, class_names, given_normalisation(mean, std))[0]
 
+    def remedy(self, dataset: Any, **options: Any) -> Remedied:
+        """As `Findings.remedy`, for this one alone."""
+        return Findings([self]).remedy(dataset, **options)
+
+    def check_images(self, sample: Sample, is_told: bool) -> None:
+        """Refuses images that its cue does not fit. `is_told` if their normalisation was given."""
+        if sample.shape[0] != self.shape[0]:
+            raise ValueError(
+                f"The finding has {self.shape[0]} channels, and the images have {sample.shape[0]}."
+            )
+        if not (is_told or 1 / OTHER_SPREAD < sample.spread / self.spread < OTHER_SPREAD):
+            raise ValueError(
+                "These images seem to be normalised otherwise than the finding's. Give their mean "
+                "and std, or mean=finding.mean and std=finding.std if they are normalised alike."
+            )
+
     def save(self, path: str | PathLike[str]) -> None:
         Findings([self], self.images).save(path)
 
@@ -286,6 +303,38 @@ class Findings(list[Shortcut]):
         """An empty list would pass for an all-clear."""
         return str(self)
 
+    def remedy(
+        self,
+        dataset: Any,
+        *,
+        transform: Callable[[Tensor], Any] | None = None,
+        balance: bool = True,
+        mean: Channels | None = None,
+        std: Channels | None = None,
+        subjects: Any = None,
+        cues: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+        config: REXConfig | None = None,
+        device: torch.device | str | None = None,
+    ) -> Remedied:
+        """A Dataset like this one, in which no confirmed cue goes with a class.
+
+        Args:
+            dataset: It must give the same pixels each time, prepared as the model takes them.
+            transform: Your augmentation, which comes after the remedy.
+            balance: Draw the classes equally often.
+            device: Where subjects and carriers are found, once. The rest is as for `test`.
+        """
+        # A doubtful mask costs one image, while a background that stays keeps the shortcut.
+        given = {
+            "subjects": checked_subjects(subjects, is_strict=False),
+            "changes": checked_changes(cues),
+        }
+        source = TrainingSource(dataset, checked_config(config), device, **given)
+        confirmed = [each for each in self if each.verdict == "confirmed"]
+        confirmed.sort(key=lambda each: not each.cue.replaces_all)  # or it would cover the others
+        with random_state_kept(source.device):
+            return Remedied(confirmed, source, given_normalisation(mean, std), transform, balance)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write them to a path or an fsspec URL, whole or not at all."""
         checks = list(map(vars, self.checks))
@@ -360,15 +409,7 @@ def retest(
     """The same questions, of another model and other images."""
     first, tested = shortcuts[0], []
     sample = Sample(source, drawn(source), normalisation or Normalisation(first.mean, first.std))
-    if sample.shape[0] != first.shape[0]:
-        raise ValueError(
-            f"The finding has {first.shape[0]} channels, and the images have {sample.shape[0]}."
-        )
-    if not (normalisation or 1 / OTHER_SPREAD < sample.spread / first.spread < OTHER_SPREAD):
-        raise ValueError(
-            "These images seem to be normalised otherwise than the finding's. Give their mean and "
-            "std, or mean=finding.mean and std=finding.std if they are normalised alike."
-        )
+    first.check_images(sample, is_told=normalisation is not None)
     for each in shortcuts:
         target, names = (
             _target_in(each, class_names, source.classes),

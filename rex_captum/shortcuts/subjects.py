@@ -68,11 +68,11 @@ class SubjectsByRow(Subjects):
 
 
 class DinoSubjects(Subjects):
-    least_share = 0.55
+    least_share = 0.5
 
-    def __init__(self, waits: bool = True) -> None:
+    def __init__(self, waits: bool = True, is_strict: bool = True) -> None:
         super().__init__()
-        self._waits = waits
+        self._waits, self._is_strict = waits, is_strict
 
     def obstacle(self, shape: Sequence[int]) -> str | None:
         if shape[0] not in (1, 3) or min(shape[1:]) < LEAST_PHOTO_SIDE:
@@ -85,13 +85,12 @@ class DinoSubjects(Subjects):
         return None
 
     def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
-        return dino.subject_masks(pixels)
+        return dino.subject_masks(pixels, self._is_strict)
 
 
-def checked_subjects(given: Callable[[Tensor], Any] | Any, waits: bool = True) -> Subjects:
-    """`waits` is for DINOv2's download."""
+def checked_subjects(given: Callable[[Tensor], Any] | Any, **for_dino: Any) -> Subjects:
     if given is None or given is True:
-        return DinoSubjects(waits)
+        return DinoSubjects(**for_dino)
     if given is False or callable(given):
         return Subjects(None if given is False else given)
     if isinstance(given, str | dict) or not hasattr(given, "__getitem__") or not len(given):

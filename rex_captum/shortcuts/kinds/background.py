@@ -17,7 +17,7 @@ from .cue import Cue, Exhibit, Spot, Untestable, Words
 from .matching import blurred, detail
 from .traits import FEWEST_DONORS, Boundary, controls_for, donors_for, standing_out
 
-DONORS = 24
+DONORS, STEP = 24, 8  # the second is how many subjects are sought at a time
 RIM = 1 / 8  # of a side
 # A donor's mask is grown by this share of a side, so that nothing of its subject comes along.
 GROWTH = 0.04
@@ -49,6 +49,7 @@ class Background(Cue):
     )
     threshold = 0.25
     margin_without_labels = 0.1
+    replaces_all = True
 
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator["Background"]:
@@ -82,6 +83,10 @@ class Background(Cue):
     def remove(self, batch: Batch) -> Tensor:
         return _in_front_of(batch, donors_for(batch, self.controls) / 255)
 
+    def for_training(self, sample: Sample) -> "Background":
+        """The backgrounds of all classes."""
+        return replace(self, donors=_scenes(sample, list(sample.examples), len(sample.examples))[1])
+
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         """What in the background counts: explanations of carriers without their subjects."""
         source, normalisation = sample.source, sample.normalisation
@@ -111,11 +116,11 @@ class Background(Cue):
         return [Exhibit(title, torch.cat(shown), captions * len(shown))] if shown else []
 
 
-def _scenes(sample: Sample, keys: Sequence[int]) -> tuple[list[int], Tensor]:
+def _scenes(sample: Sample, keys: Sequence[int], count: int = DONORS) -> tuple[list[int], Tensor]:
     found: list[int] = []
-    for start in range(0, min(len(keys), 3 * DONORS), DONORS // 3):
-        if len(found) < DONORS:
-            some = sample.with_subjects(keys[start : start + DONORS // 3])
+    for start in range(0, min(len(keys), 3 * count), STEP):
+        if len(found) < count:
+            some = sample.with_subjects(keys[start : start + STEP])
             found += [key for key in some if sample.subject_share(key) < LARGEST_SUBJECT]
     if len(found) < FEWEST_DONORS:
         raise Untestable(f"too few images have a clear subject. {GIVE_SUBJECTS}")

@@ -45,12 +45,14 @@ class Cue(ABC):
         threshold: How much more of other classes than its control it must turn.
         margin_without_labels: What comes on top of that where predictions stand in for labels.
         has_carriers: Whether `spot` can tell.
+        replaces_all: `add` replaces all but the subject, so the remedy removes nothing first.
     """
 
     kind: ClassVar[str]
     threshold: ClassVar[float]
     margin_without_labels: ClassVar[float] = 0.0
     has_carriers: ClassVar[bool] = True
+    replaces_all: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -89,6 +91,10 @@ class Cue(ABC):
 
     def moved_to(self, sample: Sample, size: Sequence[int]) -> "Cue":
         """For a retest on this sample. It was found on images of that height and width."""
+        return self
+
+    def for_training(self, sample: Sample) -> "Cue":
+        """As the remedy adds it, given a sample of the training set."""
         return self
 
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> Iterable[Exhibit]:
