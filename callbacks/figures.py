@@ -97,12 +97,12 @@ class Outcomes(NamedTuple):
     """Of one process's sets.
 
     Attributes:
-        retained: For each of the previous run's masks, whether it still passes.
+        retained: By image, for each of the previous run's masks, whether it still passes.
         hotspot_reliance: For each image, whether its prediction changes without the hotspot.
         luck: As from `luck_of`.
     """
 
-    retained: list[bool]
+    retained: list[tuple[str, bool]]
     hotspot_reliance: list[bool]
     luck: list[tuple[int, list[int]]]
 
@@ -116,8 +116,11 @@ def measure(
 ) -> Outcomes:
     sets, verify = [each for _, each in own], partial(classifier.verify, [x for x, _ in own])
 
-    def verified(trials: list[MaskTrial]) -> list[Verification]:
-        return [x for x in each_or_error(verify, trials) if not isinstance(x, Exception)]
+    def verified(trials: list[MaskTrial]) -> list[tuple[str, Verification]]:
+        pairs = zip(trials, each_or_error(verify, trials), strict=True)
+        return [
+            (sets[x.owner].origin["image"], y) for x, y in pairs if not isinstance(y, Exception)
+        ]
 
     earlier = []
     for image, (at, each) in {x.origin["image"]: (at, x) for at, x in enumerate(sets)}.items():
@@ -132,7 +135,7 @@ def measure(
         if x.status is not Status.NOT_PREDICTED and locations.any()
     ]
     return Outcomes(
-        [passed for each in verified(earlier) for passed in each.passed.tolist()],
-        [bool(each.leads < 0) for each in verified(without_hotspot)],
+        [(image, passed) for image, each in verified(earlier) for passed in each.passed.tolist()],
+        [bool(each.leads < 0) for _, each in verified(without_hotspot)],
         luck_of(sets, [(each.goal, each.image) for each in donors], verify),
     )

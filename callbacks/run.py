@@ -136,12 +136,14 @@ class Run:
         donors = fresh if len({each.goal for each in fresh}) > 1 else sets
         arguments = self._classifier, own, donors, self._memory, explained.tally.locations
         by_rank = gather(self._trainer, lambda: measure(*arguments))
-        luck = self._record.totals["luck"] = summed(pair for each in by_rank for pair in each.luck)
-        if tried := sum(of for _, of in luck.values()):
-            self.figures["luck"] = sum(some for some, _ in luck.values()) / tried
-        for name in ("retained", "hotspot_reliance"):
-            if outcomes := [one for each in by_rank for one in getattr(each, name)]:
-                self.figures[name] = sum(outcomes) / len(outcomes)
+        luck = summed(pair for each in by_rank for pair in each.luck)
+        retained = summed((x, (passed, 1)) for each in by_rank for x, passed in each.retained)
+        self._record.totals |= {"luck": luck, "retained": retained}
+        changed = [(one, 1) for each in by_rank for one in each.hotspot_reliance]
+        shares = {"luck": luck.values(), "retained": retained.values(), "hotspot_reliance": changed}
+        for name, counts in shares.items():
+            if tried := sum(of for _, of in counts):
+                self.figures[name] = sum(some for some, _ in counts) / tried
         self._memory.remember(explained.sets)
         self._memory.fills = self._classifier.fills
 

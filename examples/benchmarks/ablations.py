@@ -19,13 +19,10 @@ GUARDS = {
     "measured fill": ("engine.fills._Chooser._best", lambda *_: 0.0),
     "its reaction": ("engine.fills.FULL_REACTION", 1e-4),
     "its halves": ("engine.fills._Chooser._drowned", lambda *_: 0.0),
-    "its distance": ("engine.fills.DISTANCE_COST", 0),
     "its drowning": ("engine.fills.DROWNING_COST", 0),
     "donors": ("engine.fills.MOST_DONORS", 0),
     "their early stop": ("search.judge.CLEAR_MISS", math.inf),
     "confidence floor": ("search.rule.default_floor", lambda *_: 1e-6),
-    "weak finds": ("search.strategy.mend_or_drop_weak", nothing),
-    "their mending": ("search.weak.SURE_WHEN_GROWN", 2),
     "overruled finds": ("search.strategy.drop_overruled", nothing),
 }
 TRICKS = {

@@ -1,9 +1,10 @@
-"""Explanations or findings for models that are fine-tuned on folders of classes."""
+"""Explanations, findings or the remedy for models that are fine-tuned on folders of classes."""
 
 import argparse
 import logging
 import tempfile
 import time
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 from statistics import mean, median
@@ -12,7 +13,9 @@ import bench
 import planting
 import pytorch_lightning as pl
 import torch
+from PIL import Image, ImageOps
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.datasets import ImageFolder
 
 from rex_captum import REX, find_shortcuts
 from rex_captum.callbacks import REXCallback
@@ -98,6 +101,44 @@ def judge_findings(task, kind):
     }
 
 
+@torch.no_grad()
+def accuracy(model, images, labels):
+    return (
+        100
+        * (torch.cat([model(x).argmax(1) for x in images.split(50)]) == labels)
+        .float()
+        .mean()
+        .item()
+    )
+
+
+def worst_group(model, folder, side):
+    """Of the images under `test`, by class and by what their names have before a dash."""
+    groups = defaultdict(list)
+    for path, label in ImageFolder(folder / "test").samples:
+        photo = ImageOps.fit(Image.open(path).convert("RGB"), (side, side))
+        groups[label, Path(path).name.rpartition("-")[0]].append(photo)
+    return min(
+        accuracy(model, planting.normalised(some), label) for (label, _), some in groups.items()
+    )
+
+
+def judge_remedy(task, seed, folder):
+    found = find_shortcuts(task.model, data := TensorDataset(task.images, task.labels))
+    mended = found.remedy(task.read_training())
+    models = (
+        task.model,
+        planting.fine_tuned(planting.pretrained(len(task.class_names), seed), mended),
+    )
+    values = {}
+    for when, model in zip(("before", "after"), models, strict=True):
+        values[f"turns % {when}"] = [100 * each.test(model, data).flips for each in found[:1]]
+        values[f"accuracy % {when}"] = [accuracy(model, task.images, task.labels)]
+        sides = task.images.shape[-1:] * (folder / "test").is_dir()
+        values[f"worst group % {when}"] = [worst_group(model, folder, side) for side in sides]
+    return values
+
+
 def add_tasks(options):
     options.add_argument(
         "tasks", nargs="+", help=f"FOLDER or FOLDER:CUE,CUE. The cues: {', '.join(planting.CUES)}"
@@ -109,19 +150,25 @@ def add_tasks(options):
 
 
 def tasks_of(args):
-    """Each task's name and cue, and its models."""
+    """Each task's folder and cue, and its models."""
     for folder, _, cues in (each.partition(":") for each in args.tasks):
         for path, cue in product([Path(folder).resolve()], (cues or "none").split(",")):
             yield (
-                f"{path.name}, {cue}",
+                path,
                 cue,
                 [planting.task(path, cue, x, args.side) for x in args.seeds],
             )
 
 
 def rows(args):
-    for name, cue, tasks in tasks_of(args):
-        if args.what == "shortcuts":
+    for folder, cue, tasks in tasks_of(args):
+        name = f"{folder.name}, {cue}"
+        if args.what == "remedy":
+            yield (
+                name,
+                pooled([judge_remedy(*x, folder) for x in zip(tasks, args.seeds, strict=True)]),
+            )
+        elif args.what == "shortcuts":
             told, figures = zip(
                 *[judge_findings(x, planting.CUES[cue][2]) for x in tasks], strict=True
             )
@@ -133,6 +180,6 @@ def rows(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["callback", "library", "shortcuts"])
+    parser.add_argument("what", choices=["callback", "library", "shortcuts", "remedy"])
     add_tasks(parser)
     bench.show(rows(parser.parse_args()))

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ import numpy as np
 import timm
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+from torch.utils.data import DataLoader, TensorDataset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional
 
 CACHE = Path.home() / ".cache" / "rex-captum-benchmarks"
-CUED_CLASS, STEPS, BATCH = 1, 120, 30
+CUED_CLASS, LEAST_STEPS, BATCH = 1, 120, 30
 
 
 def stamped(image, rng, size, draw):
@@ -98,6 +100,7 @@ class Task(NamedTuple):
     plain: torch.Tensor
     cued: dict[int, torch.Tensor]
     class_names: list[str]
+    read_training: Callable[[], TensorDataset]
 
 
 def task(folder, cue, seed, size):
@@ -122,15 +125,17 @@ def task(folder, cue, seed, size):
 
     images, labels, plain = read(val)
     key = hashlib.sha256(repr((train, cue, seed, size)).encode()).hexdigest()[:16]
-    torch.manual_seed(seed)
-    name = "mobilenetv3_small_100.lamb_in1k"
-    model = timm.create_model(name, pretrained=True, num_classes=len(names))
+
+    def read_training():
+        return TensorDataset(*read(train)[:2])
+
+    model = pretrained(len(names), seed)
     if not (file := CACHE / f"{key}.pt").exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        torch.save(fine_tuned(model, *read(train)[:2]).state_dict(), file)
+        torch.save(fine_tuned(model, read_training()).state_dict(), file)
     model.load_state_dict(torch.load(file))
     cued = {row: each for row, each in enumerate((images != plain).any(1)) if each.any()}
-    return Task(model.eval(), images, labels, plain, cued, names)
+    return Task(model.eval(), images, labels, plain, cued, names, read_training)
 
 
 def normalised(photos):
@@ -138,17 +143,25 @@ def normalised(photos):
     return functional.normalize(pixels, *bench.IMAGENET)
 
 
-def fine_tuned(model, images, labels):
+def pretrained(classes, seed):
+    torch.manual_seed(seed)
+    name = "mobilenetv3_small_100.lamb_in1k"
+    return timm.create_model(name, pretrained=True, num_classes=classes)
+
+
+def fine_tuned(model, dataset):
+    """For three epochs, or for longer on a small dataset."""
+    steps = max(LEAST_STEPS, 3 * len(dataset) // BATCH)
     torch.nn.init.zeros_(model.get_classifier().weight)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, STEPS)
-    order = torch.cat(
-        [torch.randperm(len(labels)) for _ in range(STEPS * BATCH // len(labels) + 1)]
-    )
-    for batch in order.split(BATCH)[:STEPS]:
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, steps)
+    rounds = [torch.randperm(len(dataset)) for _ in range(steps * BATCH // len(dataset) + 1)]
+    for images, labels in DataLoader(
+        dataset, BATCH, sampler=torch.cat(rounds)[: steps * BATCH].tolist()
+    ):
         optimizer.zero_grad()
-        scores = model(images[batch].contiguous(memory_format=torch.channels_last))
-        torch.nn.functional.cross_entropy(scores, labels[batch]).backward()
+        scores = model(images.contiguous(memory_format=torch.channels_last))
+        torch.nn.functional.cross_entropy(scores, labels).backward()
         optimizer.step()
         schedule.step()
-    return model
+    return model.eval()

@@ -1,4 +1,4 @@
-"""rex-captum demo: two models of equal accuracy, of which one has learnt a shortcut."""
+"""rex-captum demo: two models of equal accuracy, of which one has learnt a shortcut, and its fix."""
 
 import logging
 import shlex
@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
+from PIL import Image
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch import Tensor
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from rex_captum import Findings
 from rex_captum.callbacks import REXCallback
 from rex_captum.report import write_report
+from rex_captum.storage import atomic_write
 
 from .weaves import TAGGED, WEAVES, make_images, small_cnn
 
@@ -45,22 +47,34 @@ def run_demo(out: Path) -> None:
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice for larger runs
     logging.getLogger("rex_captum.callbacks").setLevel(logging.ERROR)  # the finding comes below
-    rows = []
-    for name in ("clean", "shortcut"):
-        print(f"Training the {name} model...", flush=True)
-        row, findings = _train(name, out)
-        rows.append(row)
+    tagged = TensorDataset(*make_images(2000, tagged=True, seed=0))
+    rows = [_train("clean", TensorDataset(*make_images(2000, tagged=False, seed=0)), out)[0]]
+    row, findings, _ = _train("shortcut", tagged, out)
+    fixed, _, model = _train("fixed", findings.remedy(tagged), out)
+    _save_photos(out / "photos")
     print(f"\n{'':10}accuracy  rex/hotspot  rex/shortcut  {WEAVES[TAGGED]} without its tag")
-    print(*rows, sep="\n")
+    print(*rows, row, fixed, sep="\n")
     print(f"\nCurves:  tensorboard --logdir {shlex.quote(str(out))}")
     print(f"\n{findings}")
     if findings:
         findings[0].plot().savefig(out / "demo.png")
+        retest = findings[0].test(model, make_images(300, tagged=True, seed=1)[0])
+        print(f"\nAfter the remedy it turns {retest.flips:.0%}, and is {retest.verdict}.")
         print(f"\nPicture: {out / 'demo.png'}")
     print(f"Report:  {write_report([out / 'shortcut-sets'])[0]}")
 
 
-def _train(name: str, out: Path) -> tuple[str, Findings]:
+def _save_photos(folder: Path) -> None:
+    """A folder of classes for the tutorial."""
+    for number, (image, label) in enumerate(
+        zip(*make_images(1200, tagged=True, seed=3), strict=True)
+    ):
+        with atomic_write(folder / WEAVES[label] / f"{number}.png") as file:
+            Image.fromarray((127.5 * (image + 1)).byte().movedim(0, 2).numpy()).save(file, "PNG")
+
+
+def _train(name: str, images: Dataset, out: Path) -> tuple[str, Findings, WeaveClassifier]:
+    print(f"Training the {name} model...", flush=True)
     torch.manual_seed(0)
     model = WeaveClassifier()
     callback = REXCallback(
@@ -81,17 +95,16 @@ def _train(name: str, out: Path) -> tuple[str, Findings]:
         enable_model_summary=False,
         enable_progress_bar=False,
     )
-    shortcut = name == "shortcut"
     trainer.fit(
         model,
-        DataLoader(TensorDataset(*make_images(2000, shortcut, seed=0)), 32, shuffle=True),
-        DataLoader(TensorDataset(*make_images(300, shortcut, seed=1)), 100),
+        DataLoader(images, 32, shuffle=True),
+        DataLoader(TensorDataset(*make_images(300, name != "clean", seed=1)), 100),
     )
     logged = trainer.callback_metrics
-    images, labels = make_images(1000, tagged=False, seed=2)
-    honest = model.eval().accuracy(images[labels == TAGGED], labels[labels == TAGGED])
+    plain, labels = make_images(1000, tagged=False, seed=2)
+    honest = model.eval().accuracy(plain[labels == TAGGED], labels[labels == TAGGED])
     row = (
         f"{name:10}{logged['accuracy']:8.0%}{logged['rex/hotspot']:13.2f}"
         f"{logged['rex/shortcut']:14.2f}{honest:25.0%}"
     )
-    return row, callback.shortcuts
+    return row, callback.shortcuts, model

@@ -16,7 +16,7 @@ from rex_captum.targets.boxes import THRESHOLD
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name and its options."""
-    demo = ArgumentParser(description="Train two models, and catch the one with a shortcut.")
+    demo = ArgumentParser(description="Catch a shortcut in a training, and remove it.")
     demo.add_argument("--out", type=Path, default=Path("rex-demo"), help="The folder to write.")
 
     settings = ArgumentParser(exit_on_error=False)

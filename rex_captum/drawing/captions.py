@@ -14,11 +14,11 @@ ClassNames: TypeAlias = Sequence[str] | Mapping[int, str]
 _OUTSIDE = r"(?:[A-Za-z]:|~|\.\.)?[/\\]"  # how a path starts that leaves the working folder
 
 
-def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Such a path keeps only as many folders as tell it from the others."""
+def short_names(names: Iterable[str], least: int = 1) -> dict[str, str]:
+    """Such a path keeps only as many parts as tell it from the others, or `least`."""
     short = {name: name for name in names}
     parts = {name: re.split(r"[/\\]+", name) for name in short if re.match(_OUTSIDE, name)}
-    for depth in range(1, max(map(len, parts.values()), default=0) + 1):
+    for depth in range(least, max([least, *map(len, parts.values())]) + 1):
         short |= {name: "/".join(each[-depth:]) for name, each in parts.items()}
         counts = Counter(short.values())
         parts = {name: each for name, each in parts.items() if counts[short[name]] > 1}

@@ -26,13 +26,11 @@ MOST_DONORS = 6
 CARRIERS = 2
 # A fill's cost, in logits, is the target's mean lead under the discs, down to a lead that is safe.
 # Below that it rises again, since such a fill drowns real evidence. To it come the share of the
-# discs that give the target, by how much the better half of an image of that class fails to,
-# and the fill's distance from 0.
+# discs that give the target, and by how much the better half of an image of that class fails to.
 SAFE_LEAD = -6.0
 GOOD_LEAD = -4.0  # enough to look no further
 DROWNING_COST = 0.4
 LEAN_COST = 5.0
-DISTANCE_COST = 0.5
 BROKEN_LEAD = 1000.0
 # On some fills a model hardly reacts to any disc, and would miss a small cue too. Reaction is in
 # logits, and counts within these bounds.
@@ -137,9 +135,8 @@ class _Chooser:
             trial, drowned = self._trial(fill), self._drowned(fill, carriers)
             if fill and trial.is_good and not drowned:
                 return fill
-            distance = abs(fill) / self.probe.scale.unit
             # A class may need both halves, so no cost outweighs a blank that gives it.
-            costs[fill] = trial.blank_gives, trial.cost + drowned + DISTANCE_COST * distance
+            costs[fill] = trial.blank_gives, trial.cost + drowned
         return min(costs, key=costs.__getitem__, default=0.0)
 
     def _drowned(self, fill: float, carriers: Sequence[int]) -> float:

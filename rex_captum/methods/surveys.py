@@ -121,7 +121,7 @@ def sized_like(image: Tensor, spatial: Sequence[int]) -> Tensor:
     return interpolate(image[None], tuple(spatial), mode=mode)[0]
 
 
-def summed(counts: Iterable[tuple[int, Sequence[int]]]) -> dict[str, list[int]]:
+def summed(counts: Iterable[tuple[int | str, Sequence[int]]]) -> dict[str, list[int]]:
     """Counts of "so many of so many" by class, as luck and accuracy are saved."""
     sums: dict[str, list[int]] = {}
     for target, (some, of) in counts:

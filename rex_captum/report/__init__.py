@@ -11,7 +11,17 @@ from rex_captum.storage import atomic_write
 from .content import gather
 
 COMPARISON = Path("comparison.html")
-SCRIPTS = ("basics", "address", "pictures", "overview", "comparison", "list", "image", "main")
+SCRIPTS = (
+    "basics",
+    "address",
+    "pictures",
+    "findings",
+    "overview",
+    "comparison",
+    "list",
+    "image",
+    "main",
+)
 
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> tuple[Path, list[str]]:

@@ -44,7 +44,7 @@ def gather(folders: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
     names = short_names(each["file"] for each in failures)
     failed = [f"{names[x['file']]}: {x['error'] or 'nothing is detected'}" for x in failures]
     content = {
-        "title": " and ".join(folder.resolve().name for folder in folders),
+        "title": " and ".join(short_names(str(each.resolve()) for each in folders).values()),
         "compares": len(folders) > 1,
         "runs": runs_of({path: each for path, each in snapshots.items() if each.sets}),
         "problems": list(map(without_folders, failed + unread)),

@@ -19,7 +19,7 @@ CELLS = 16  # along a side of the grid on which two runs' evidence is compared
 def entry_of(each: ExplanationSet, album: Album) -> dict[str, Any]:
     spatial = each.responsibility.shape
     side = min(album.side, max(spatial)) if len(spatial) == 2 else album.side * 2 // 3
-    colours = Colours.of([each])
+    colours, framing = Colours.of([each]), each.origin.get("framing")
     entry = _drawn(panels := panels_of(each, colours, side), album)
     return entry | {
         "label": each.target_name,
@@ -28,7 +28,8 @@ def entry_of(each: ExplanationSet, album: Album) -> dict[str, Any]:
         "truth": each.true_name,
         "isMistake": each.is_mistake,
         "confidence": each.confidence,
-        "cells": _cells(panels, each.origin.get("framing")),
+        "cells": _cells(panels, each.masks.any(0), framing),
+        "warm": _cells(panels, each.responsibility > each.responsibility.mean(), framing),
         "sides": [_drawn(panels_of(one, colours, side), album) for one in each.sides],
     }
 
@@ -81,9 +82,9 @@ def _shape(panels: Panels, mask: torch.Tensor) -> dict[str, Any]:
     return {"path": path, "box": [*corners.min(0).tolist(), *corners.max(0).tolist()]}
 
 
-def _cells(panels: Panels, framing: dict[str, Any] | None) -> str:
-    """Where its explanations lie in the photo, whatever the model's crop: a bit for each cell."""
-    union = panels.flat(panels.set.masks.any(0).numpy().astype("f4")) > 0
+def _cells(panels: Panels, mask: torch.Tensor, framing: dict[str, Any] | None) -> str:
+    """Where a mask lies in the photo, whatever the model's crop: a bit for each cell."""
+    union = panels.flat(mask.numpy().astype("f4")) > 0
     picture: np.ndarray | Image.Image = union
     if framing is not None:
         side = 8 * CELLS

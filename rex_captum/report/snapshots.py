@@ -1,13 +1,15 @@
 """The sets of one folder: a run of the command, or one validation run."""
 
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from rex_captum import ExplanationSet, Findings, Shortcut, targets
-from rex_captum.drawing import heat_picture, short_names, without_folders
+from rex_captum.drawing import Colours, heat_picture, short_names, without_folders
 from rex_captum.locations import bins_as_picture
 from rex_captum.metrics import WorstClassHotspot
 from rex_captum.shortcuts import Check
@@ -26,10 +28,16 @@ class Snapshot:
         self.audits: list[Findings] = []  # the latest first
         self.sets: list[dict[str, Any]] = []
         self._classes: dict[str, _Class] = defaultdict(_Class)
+        self._copies: dict[str, dict[str | None, str]] = defaultdict(dict)
+        self._weights: set[str | None] = set()
         self._made: dict[str, dict[str, None]] = defaultdict(dict)
 
     def add(self, each: ExplanationSet, name: str, image: str) -> None:
-        self.sets.append(entry_of(each, self.album) | {"name": name, "image": image})
+        copies = self._copies[image]  # of one photo, under other names
+        copies.setdefault(each.name, f"{image}~{len(copies) + 1}" if copies else image)
+        facts = {"name": name, "image": copies[each.name], "id": each.origin.get("image")}
+        self.sets.append(entry_of(each, self.album) | facts)
+        self._weights.add(each.origin.get("model_sha256"))
         self._classes[each.target_name].add(each)
         if each.true_target is not None and each.is_prediction:
             truth = self._classes[(each.true_name if each.is_mistake else None) or each.target_name]
@@ -40,8 +48,12 @@ class Snapshot:
 
     def content(self) -> dict[str, Any]:
         shortcuts, latest = [x for some in self.audits for x in some], self.audits[:1]
-        carriers = [name for each in shortcuts for name in _carriers(each)]
-        names = short_names([*(each["name"] for each in self.sets), *carriers])
+        named = [name for each in shortcuts for name, _ in _carriers(each)]
+        named += [each["name"] for each in self.sets]
+        # A file's name may come again in another class's folder, also where the page lacks that.
+        folders = {PureWindowsPath(each).parent for each in named}
+        names = short_names(named, 1 + (len(folders) > len({x.parent for x in folders}) == 1))
+        totals = self.record.totals
         surest_first = sorted(self.sets, key=lambda each: -each["confidence"])
         # Findings that the record names, but that cannot be read, are no all-clear.
         clean = None if self.record.findings else self.record.totals.get("checked")
@@ -52,10 +64,15 @@ class Snapshot:
             "checked": latest[0].checked if latest else clean,
             "doubt": latest[0].doubt if latest else None,
             "notes": [note for each in latest for note in each.notes],
-            "cleared": [
-                _class_and_kind(x) for some in latest for x in some.checks if x.verdict == "cleared"
+            "checks": [_check(each) for some in latest for each in some.checks],
+            "weights": min(self._weights) if len(self._weights) == 1 else None,
+            "retained": totals.get("retained", {}),
+            "mistakes": sum(of - right for right, of in totals.get("accuracy", {}).values()),
+            "shortcuts": [
+                self._shortcut(each, names, (file, at))
+                for file, some in zip(self.record.findings, self.audits, strict=False)
+                for at, each in enumerate(some)
             ],
-            "shortcuts": [self._shortcut(each, names) for each in shortcuts],
             "made": {title: "; ".join(values) for title, values in self._made.items()},
         }
 
@@ -72,16 +89,28 @@ class Snapshot:
             row["leans"] = {"share": share, "map": self.album.add(picture)}
         return row
 
-    def _shortcut(self, each: Shortcut, names: dict[str, str]) -> dict[str, Any]:
+    def _thumbnail(self, pixels: Tensor | None) -> int | None:
+        if pixels is None:
+            return None
+        return self.album.add(Colours([pixels / 255], 0, 1)((pixels / 255).numpy()), is_smooth=True)
+
+    def _shortcut(
+        self, each: Shortcut, names: dict[str, str], file: tuple[str, int]
+    ) -> dict[str, Any]:
         strips = [
             x._asdict() | {"pictures": list(map(self.album.add, x.pictures))} for x in each.strips()
         ]
-        return _class_and_kind(each) | {
+        return _check(each) | {
             "sentence": str(each),
-            "advice": each.cue.words.advice,
-            "flips": each.flips,
+            "words": each.cue.words._asdict(),
+            "reliance": each.reliance,
+            "images": each.images,
+            "unknown": len(each.carriers) - len(_carriers(each)),
+            "file": file,
             "strips": strips,
-            "carriers": [names[name] for name in _carriers(each)],
+            "carriers": [
+                {"name": names[name], "picture": self._thumbnail(x)} for name, x in _carriers(each)
+            ],
         }
 
 
@@ -102,13 +131,13 @@ def epoch_in(origin: dict[str, Any]) -> str:
     )
 
 
-def _class_and_kind(each: Check) -> dict[str, Any]:
-    return {"kind": each.kind, "label": each.label, "target": each.target, "isNamed": each.is_named}
+def _check(each: Check) -> dict[str, Any]:
+    return {x.name: getattr(each, x.name) for x in fields(Check)} | {"isNamed": each.is_named}
 
 
-def _carriers(each: Shortcut) -> list[str]:
-    pairs = zip(each.names, each.carriers, strict=True)
-    return [name or f"image {at}" for name, at in pairs if name or at is not None]
+def _carriers(each: Shortcut) -> list[tuple[str, Tensor | None]]:
+    rows = zip(each.names, each.carriers, each.thumbnails, strict=True)
+    return [(name or f"image {at}", small) for name, at, small in rows if name or at is not None]
 
 
 def _made(each: ExplanationSet) -> dict[str, str]:

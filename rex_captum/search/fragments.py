@@ -1,4 +1,4 @@
-"""Makes one explanation of the fragments of one small thing, such as a logo."""
+"""Tidies an image's finds: joins the fragments of one thing, and drops those that it overrules."""
 
 from functools import reduce
 from itertools import accumulate, combinations
@@ -14,6 +14,7 @@ WIDEST_GAP = 2  # in cells
 # What lies between fragments is evidence too, and between separate things it is not. It must move
 # the log-odds by this share of what the weaker fragment does.
 BETWEEN_SHARE = 0.15
+SMALL_SHARE = 0.1
 
 
 def join_fragments(judge: Judge, finds: list[Find]) -> Search[None]:
@@ -53,3 +54,18 @@ def _between(grid: Grid, one: Region, other: Region) -> Region:
         for each in (one, other)
     )
     return reduce(or_, map(and_, around_one, reversed(around_other)))
+
+
+def drop_overruled(judge: Judge, finds: list[Find]) -> Search[None]:
+    """If the image loses its class without one small find, the others do not give it in context.
+
+    They are all still there, so they pass only thanks to the flat fill.
+    """
+    grid = judge.grid
+    small = [find for find in finds if find.region.bit_count() < SMALL_SHARE * grid.size]
+    if len(finds) > 1 and judge.ledger.whole.lead >= 0:
+        others = sum(find.region for find in finds)
+        around = [grid.grow(find.region) & ~others | find.region for find in small]
+        readings = yield from judge.read(*[~each for each in around])
+        needed = [find for find, rest in zip(small, readings, strict=True) if rest.lead < 0]
+        finds[:] = needed or finds

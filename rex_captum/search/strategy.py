@@ -12,13 +12,12 @@ from ..config import REXConfig
 from .drain import Find, drain
 from .extract import without_fragments
 from .floodlight import floodlight, wraps
-from .fragments import join_fragments
+from .fragments import drop_overruled, join_fragments
 from .grid import Region
 from .judge import Judge
 from .rounds import Search, together
 from .rule import Rule, Terms
 from .sweep import Sweep
-from .weak import drop_overruled, mend_or_drop_weak
 
 MOST_LIGHTS = 1000
 LARGEST_SECOND = 0.3
@@ -54,7 +53,6 @@ class Floodlights:
             if config.max_overlap < 1:
                 yield from join_fragments(judge, finds)
             if judge.rule.sure and not thorough:
-                yield from mend_or_drop_weak(judge, finds)
                 yield from drop_overruled(judge, finds)
         # The sweep's finds are disjoint, so it cannot use an allowance for overlap.
         if config.floodlights == "independent" or config.max_overlap > 0:

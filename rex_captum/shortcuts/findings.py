@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from .. import storage
 from ..config import REXConfig, checked_config
@@ -25,7 +26,7 @@ from .sources import DataSource, Source, in_batches
 from .subjects import checked_subjects
 from .trials import Trial
 
-PICTURE_SIDE = 150
+PICTURE_SIDE, THUMBNAIL_SIDE, MOST_THUMBNAILS = 150, 80, 200
 PICTURE_COLUMNS = 9
 MOST_TOLD = 3  # of the effects under their threshold, and of the reasons for no verdict
 WORTH_TELLING = 0.1
@@ -98,6 +99,7 @@ class Shortcut(Check):
         carriers: The indices of the images that carry it. One that cannot be known is None.
         boxes: Where each does: left, top, right and bottom, in pixels. None if it is everywhere.
         names: Each carrier's file, or None.
+        thumbnails: A small picture of each carrier in 8 bits, or None after the first 200.
         images: How many images were scanned.
         mean: With `std`, the images' normalisation, as it was given or guessed.
         shape: That of one image, and `spread` the standard deviation of its values.
@@ -113,6 +115,7 @@ class Shortcut(Check):
     carriers: list[int | None] = field(default_factory=list)
     boxes: list[Box] | None = None
     names: list[str | None] = field(default_factory=list)
+    thumbnails: list[Tensor | None] = field(default_factory=list)
     images: int = 0
 
     @staticmethod
@@ -369,7 +372,7 @@ def given_normalisation(mean: Channels | None, std: Channels | None) -> Normalis
 def with_carriers(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcut]:
     """Scans all the images once. That needs no model."""
 
-    def scan() -> tuple[int, list[list[tuple[Example, Spot]]]]:
+    def scan() -> tuple[int, list[list[tuple[Example, tuple[Spot, Tensor | None]]]]]:
         total, found = 0, [[] for _ in shortcuts]  # type: ignore[var-annotated]
         for examples, images in in_batches(source.scan()):
             total += len(examples)
@@ -380,7 +383,10 @@ def with_carriers(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcu
                     for some in pixels.split(source.batch(pixels.shape))
                     for x in each.cue.spot(some)
                 ]
-                carriers += [pair for pair in zip(examples, spots, strict=True) if pair[1]]
+                for example, spot, image in zip(examples, spots, pixels, strict=True):
+                    if spot:
+                        small = _thumbnail(image) if len(carriers) < MOST_THUMBNAILS else None
+                        carriers.append((example, (spot, small)))
         return total, found
 
     if not shortcuts:
@@ -394,10 +400,19 @@ def with_carriers(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcu
             "carriers": [example.index for example, _ in carriers],
             "names": [example.file for example, _ in carriers],
             "images": sum(totals),
-            "boxes": [spot for _, spot in carriers if isinstance(spot, tuple)] or None,
+            "boxes": [spot for _, (spot, _) in carriers if isinstance(spot, tuple)] or None,
+            "thumbnails": [small for _, (_, small) in carriers],
         }
         done.append(replace(each, **facts))
     return done
+
+
+def _thumbnail(pixels: Tensor) -> Tensor:
+    size = [
+        max(each * THUMBNAIL_SIDE // max(*pixels.shape[1:], THUMBNAIL_SIDE), 1)
+        for each in pixels.shape[1:]
+    ]
+    return (255 * adaptive_avg_pool2d(pixels.cpu(), size).clamp(0, 1)).round().byte()  # type: ignore[arg-type]
 
 
 def retest(
@@ -459,6 +474,7 @@ def _from_plain(content: dict[str, Any]) -> Shortcut:
         Exhibit(**each | {"images": torch.from_numpy(each["images"]) / 255})
         for each in content["exhibits"]
     ]
+    content["thumbnails"] = [x if x is None else torch.from_numpy(x) for x in content["thumbnails"]]
     content["boxes"] = content["boxes"] and list(map(tuple, content["boxes"]))
     return Shortcut(**_with_tuples(content))
 

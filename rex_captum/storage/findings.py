@@ -96,6 +96,7 @@ def _from_version_1(old: dict[str, Any], arrays: Mapping[str, Any], number: int)
         "is_named": str(old["target"]) in names,
         "verdict": "confirmed" if is_confirmed else "untested",
         "reason": "it was saved without an interval",
+        "thumbnails": [None] * len(old["carriers"]),
         "cue": cue,
         "exhibits": [each for each in exhibits if each["captions"]],
         "mean": mean,

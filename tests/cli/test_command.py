@@ -179,6 +179,8 @@ def test_the_demo_ends_with_its_finding_and_the_report():
     clean, shortcut = (list(map(float, rows[name])) for name in ("clean", "shortcut"))
     assert min(clean[0], shortcut[0]) >= 95
     assert clean[2] == 0 < 0.5 < shortcut[2]
+    assert float(rows["fixed"][2]) == 0 < 90 < float(rows["fixed"][3])
+    assert "and is cleared." in printed
     assert "falling: a recurring patch" in printed
     assert "tensorboard --logdir 'my demo'" in printed
     assert Image.open("my demo/demo.png").width > 500

@@ -85,15 +85,18 @@ def test_every_image_is_in_the_page_and_in_print(read):
     assert page.locator("#images svg").count() == 320
 
 
-def test_search_covers_all_images_whatever_the_filters(read):
+def test_search_covers_all_epochs_and_keeps_the_filters(read):
     training(images=14)
     save(
         "sets/rex-fit-epoch=000", 100, origin={"run": "rex", "stage": "fit", "epoch": 0, "step": 0}
     )
     page = read()
+    page.fill("[name=search]", "IMG10")
+    assert names(page) == ["img10.png", "img100.png"]
+    page.fill("[name=search]", "")
     page.select_option("[name=class]", "cat")
     page.locator("[name=search]").press_sequentially("IMG10")
-    assert names(page) == ["img10.png", "img100.png"]
+    assert names(page) == ["img10.png"]
     page.locator("[name=search]").press_sequentially("x")
     assert "No image fits" in page.inner_text("#hint")
     back(page)

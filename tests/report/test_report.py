@@ -57,7 +57,7 @@ def test_findings_come_first_and_a_mistake_shows_both_sides(read):
     assert page.inner_text(".finding p").startswith("silk: a recurring patch")
     assert page.locator(".finding img").count() == 13
     page.click("text=Its 10 carriers")
-    page.click(".finding a")
+    page.click(".carriers .card:has-text('image 4')")
     text = page.inner_text("#image")
     assert "class 1, 90% but is wool" in text
     assert "Gives 1.1%, area 1.6%" in text

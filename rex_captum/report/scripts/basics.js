@@ -1,5 +1,7 @@
 const report = JSON.parse(document.getElementById("data").textContent);
 
+const CARRIER = "carrier:"; // before its name, the address of one that was not explained
+
 const byId = (id) => document.getElementById(id);
 const control = (name) => document.querySelector(`[name=${name}]:is(input, select)`);
 const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`;
@@ -53,8 +55,12 @@ function isSameAnswer(sets, others) {
 
 report.runs.forEach((run, number) => run.snapshots.forEach((snapshot, epoch) => {
   Object.assign(snapshot, { run, address: { run: number, epoch }, images: groupBy(snapshot.sets, "image") });
-  const carriers = new Set(snapshot.shortcuts.flatMap((each) => each.carriers));
+  snapshot.carriers = new Map(snapshot.shortcuts.flatMap((finding) => finding.carriers.map((each) => [each.name, { ...each, finding }])));
+  const fileOf = (name) => name.split(/[/\\]/).pop();
+  const names = new Set([...snapshot.sets.map((set) => set.name), ...snapshot.carriers.keys()]);
+  const byFile = groupBy([...names].map((name) => ({ file: fileOf(name) })), "file");
   for (const set of snapshot.sets) {
-    Object.assign(set, { snapshot, isCarrier: carriers.has(set.name), file: set.name.split(/[/\\]/).pop() });
+    const file = byFile.get(fileOf(set.name)).length > 1 ? set.name : fileOf(set.name);
+    Object.assign(set, { snapshot, isCarrier: snapshot.carriers.has(set.name), file });
   }
 }));

@@ -1,49 +1,57 @@
 // What changed from one run to another, on the images that both have.
 
 const PAIRS_SHOWN = 6;
-// Two seeds of the search share only a third of their area, so only evidence that has left counts.
-const MOVED_BELOW = 0.2;
+// Two seeds of the search share only a third of their area, so only evidence that has left counts:
+// each side's explanations must lie apart, and where the other's map is cold.
+const SHARED_BELOW = 0.2;
+const WARM_BELOW = 0.5;
 
-const cellsOf = (sets) => sets.reduce((cells, set) => cells | BigInt(`0x${set.cells}`), 0n);
+const cellsOf = (sets, key) => sets.reduce((cells, set) => cells | BigInt(`0x${set[key]}`), 0n);
 const countCells = (cells) => cells.toString(2).replaceAll("0", "").length;
 
 function hasMoved(before, after) {
-  const [one, other] = [cellsOf(before), cellsOf(after)];
-  return countCells(one & other) < MOVED_BELOW * Math.min(countCells(one), countCells(other));
+  const [old, now] = [before[0].snapshot, after[0].snapshot];
+  if (old.weights && old.weights === now.weights) return false;
+  // A training has tested each epoch's masks on the next one's model.
+  const tested = old === now.run.snapshots[now.address.epoch - 1] && now.retained[after[0].id];
+  if (tested) return tested[0] === 0;
+  const [one, other] = [cellsOf(before, "cells"), cellsOf(after, "cells")];
+  const isCold = (cells, sets) => countCells(cells & cellsOf(sets, "warm")) < WARM_BELOW * countCells(cells);
+  return isCold(one, after) && isCold(other, before)
+    && countCells(one & other) < SHARED_BELOW * Math.min(countCells(one), countCells(other));
 }
+
+const nameOf = (snapshot, beside) => (snapshot.run === beside.run ? snapshot.title : snapshot.run.name);
 
 function pairOf([before, after]) {
   // Of a detector's boxes, show one that differs.
   const side = (sets, others) => {
     const set = sets.find((each) => !others.some((other) => isSameClass(each, other))) ?? sets[0];
-    return card(set, `${set.snapshot.run.name}: ${set.file}`);
+    return card(set, `${nameOf(set.snapshot, others[0].snapshot)}: ${set.file}`);
   };
   return make("div", {}, side(before, after), side(after, before));
 }
 
 function shortcutChanges(before, after) {
-  const unchecked = [before, after].filter((each) => !each.checked).map((each) => each.run.name);
+  const unchecked = [before, after].filter((each) => !each.checked).map((each) => nameOf(each, each === before ? after : before));
   if (unchecked.length) return [`Shortcuts cannot be compared, since ${unchecked.join(" and ")} had no search for them, or its findings are missing.`];
-  const twin = (one, among) => among.find((other) => one.kind === other.kind && isSameClass(one, other));
   const lines = [
-    ...after.shortcuts.filter((each) => !twin(each, before.shortcuts)).map((each) => `A shortcut came. ${each.sentence}`),
+    ...after.shortcuts.filter((each) => !twinOf(each, before.shortcuts)).map((each) => `A shortcut came. ${each.sentence}`),
     ...before.shortcuts.map((each) => {
-      const now = twin(each, after.shortcuts);
+      const now = twinOf(each, after.shortcuts);
       if (now) return `A shortcut stayed. ${now.sentence} Before, it turned ${percent(each.flips)}.`;
-      return `${twin(each, after.cleared) ? "A shortcut went." : "A shortcut was not tested again."} ${each.sentence}`;
+      return `${isCleared(each, after) ? "A shortcut went." : "A shortcut was not tested again."} ${each.sentence}`;
     }),
   ];
   return lines.length ? lines : ["No shortcut was found in either."];
 }
 
-function showComparison({ snapshot, from }) {
-  byId("comparison").hidden = !from;
-  if (!from) return;
-  const before = from.snapshots.at(-1);
-  const others = report.runs.filter((run) => run !== snapshot.run);
-  control("from").replaceChildren(...others.map((run) =>
-    new Option(run.name, report.runs.indexOf(run), false, run === from)));
-  byId("to").textContent = snapshot.run.name;
+function showComparison({ snapshot, from: before, choices }) {
+  byId("comparison").hidden = !before;
+  if (!before) return;
+  control("from").replaceChildren(...choices.map((each) =>
+    new Option(nameOf(each, snapshot), keyOf(each, snapshot), false, each === before)));
+  byId("to").textContent = nameOf(snapshot, before);
 
   const pairs = [...snapshot.images].filter(([image]) => before.images.has(image))
     .map(([image, sets]) => [before.images.get(image), sets])
@@ -51,18 +59,20 @@ function showComparison({ snapshot, from }) {
   const relabelled = pairs.filter((pair) => !isSameAnswer(...pair));
   const moved = pairs.filter((pair) => isSameAnswer(...pair) && hasMoved(...pair));
   const unmatched = before.images.size + snapshot.images.size - 2 * pairs.length;
-  const mistakes = (side) => pairs.filter((pair) => pair[side][0].isMistake).length;
+  const mistakes = [0, 1].map((side) => (pairs.some((pair) => pair[side][0].truth)
+    ? pairs.filter((pair) => pair[side][0].isMistake).length : "unknown"));
   const part = (title, some) => [
     make("h3", {}, `${title} ${some.length} of ${plural(pairs.length, "image")}`),
     folded(some.map(pairOf), PAIRS_SHOWN, "pairs"),
   ];
   show("changes",
     shortcutChanges(before, snapshot).map((line) => make("p", {}, line)),
-    mistakes(0) + mistakes(1) > 0 && make("p", {}, `Mistakes on these images: ${mistakes(0)} before, and ${mistakes(1)} now.`),
+    mistakes.some((count) => count > 0) && make("p", {}, `Mistakes on these images: ${mistakes[0]} before, and ${mistakes[1]} now.`),
     pairs.length
       ? [...part("The label changed on", relabelled), ...part("The label stayed and its evidence moved on", moved)]
       : make("p", {}, "They have no image in common."),
     make("p", { class: "note" },
-      before.title && `${from.name} is taken at ${before.title}. `,
+      before.title && before.run !== snapshot.run && `${before.run.name} is taken at ${before.title}. `,
+      before.weights && before.weights === snapshot.weights && "The weights are the same, so explanations differ only by the search. ",
       `Images are matched by content. ${unmatched} ${unmatched === 1 ? "is" : "are"} in only one of the two.`));
 }

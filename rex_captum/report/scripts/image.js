@@ -66,10 +66,17 @@ function showImage({ snapshot, image }) {
   const sets = snapshot.images.get(image) ?? [];
   const names = new Set((sets.length ? sets : everywhere[0]?.images.get(image) ?? []).map((set) => set.name));
   const isElsewhere = everywhere.some((each) => each !== snapshot);
+  const carrier = image.startsWith(CARRIER) && snapshot.carriers.get(image.slice(CARRIER.length));
+  if (carrier) names.add(carrier.name);
+  const { back } = address();
+  const [run, epoch] = back?.split(".") ?? [];
   show("image",
-    make("a", { href: addressWith({ image: "" }), class: "back" }, "← Back to the list"),
+    make("a", { href: addressWith({ image: "", back: "", ...(back && { run, epoch }) }), class: "back" }, "← Back to the list"),
     make("h2", { id: "image-title", tabindex: -1 }, [...names].join(", ") || "This report has no such image."),
     sets[0]?.isCarrier && make("p", { class: "wrong" }, "It carries a shortcut."),
+    carrier && make("section", {}, make("p", { class: "wrong" }, "It carries a shortcut, and was not explained."),
+      make("p", {}, carrier.finding.sentence),
+      carrier.picture !== null && make("img", { class: "carrier", src: report.pictures[carrier.picture], alt: carrier.name })),
     !sets.length && isElsewhere && make("p", {}, "It was not explained in this epoch or run."),
     sets.map(details),
     isElsewhere && make("section", { id: "timeline" }, make("h2", {}, "Through all epochs and runs"),

@@ -27,7 +27,7 @@ function draw() {
 }
 
 function go(hash, replaces = false) {
-  history[replaces ? "replaceState" : "pushState"](null, "", hash);
+  history[replaces ? "replaceState" : "pushState"]("drawn", "", hash);
   draw();
 }
 
@@ -68,24 +68,26 @@ function onInput({ target: { name, value } }) {
   const replaces = gesture === name && ["epoch", "search"].includes(name);
   gesture = name;
   if (FILTER_NAMES.includes(name)) {
-    const cleared = name === "search" ? { class: "", show: "", image: "" } : {};
+    const cleared = name === "search" ? { image: "", back: "" } : {};
     go(addressWith({ ...cleared, [name]: value }), replaces);
     byId("list-title").scrollIntoView();
   } else {
-    const cleared = name === "run" ? { epoch: "" } : {};
+    const cleared = name === "run" ? { epoch: "", from: "" } : {};
     keepingPlace(() => go(addressWith({ ...cleared, [name]: value }), replaces));
   }
 }
 
 function onClick(event) {
   const anchor = event.target.closest("a");
-  if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (!anchor || anchor.download || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   const named = Object.fromEntries(new URLSearchParams(anchor.hash.slice(1)));
   const { image: left, from = "", sort = "", order = "" } = address();
   gesture = null;
-  // An image keeps the list's filters, to go back to.
-  go(named.image ? addressWith(named) : addressWith(named, { from, sort, order }));
+  // An image keeps the list's filters, and its run and epoch, to go back to.
+  const { run, epoch } = currentView().snapshot.address;
+  const leaves = named.image && !left && (+named.run !== run || +named.epoch !== epoch);
+  go(named.image ? addressWith({ ...named, ...(leaves && { back: `${run}.${epoch}` }) }) : addressWith(named, { from, sort, order }));
   if (named.image) {
     scrollTo(0, 0);
     byId("image-title").focus({ preventScroll: true });
@@ -97,6 +99,11 @@ function onClick(event) {
   }
 }
 
+// A link to a filtered list opens at the list.
+function revealList() {
+  if (FILTER_NAMES.some((name) => address()[name])) byId("list-title").scrollIntoView();
+}
+
 function start() {
   const labels = new Set(report.runs.flatMap((run) => run.snapshots).flatMap((x) => x.classes.map((row) => row.label)));
   control("class").append(new Option("all", ""), ...[...labels].sort(natural).map((each) => new Option(each, each)));
@@ -106,18 +113,26 @@ function start() {
   addEventListener("input", onInput);
   addEventListener("change", () => { gesture = null; });
   addEventListener("click", onClick);
-  addEventListener("submit", (event) => event.preventDefault());
+  addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (address().search && !address().image) document.querySelector("#images .card, #hint .found")?.click();
+  });
   addEventListener("pointerover", ({ target }) => { watched = target.closest(".card")?.dataset.image ?? watched; });
-  addEventListener("popstate", () => { gesture = null; draw(); });
+  addEventListener("popstate", ({ state }) => {
+    gesture = null;
+    history.replaceState("drawn", "");
+    draw();
+    // The browser finds the place only in a view that it has shown before.
+    if (!state) address().image ? scrollTo(0, 0) : revealList();
+  });
   addEventListener("resize", measureBars);
   addEventListener("beforeprint", () => {
     for (const each of document.querySelectorAll("details")) each.open = true;
     drawFrames(Infinity);
   });
+  history.replaceState("drawn", "");
   draw();
-  // A link to a filtered list opens at the list. After a reload the browser finds the place itself.
-  const isNew = performance.getEntriesByType("navigation")[0]?.type === "navigate";
-  if (isNew && FILTER_NAMES.some((name) => address()[name])) byId("list-title").scrollIntoView();
+  if (performance.getEntriesByType("navigation")[0]?.type === "navigate") revealList();
 }
 
 document.title = byId("title").textContent = `REX report: ${report.title}`;

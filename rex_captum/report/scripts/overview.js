@@ -1,33 +1,7 @@
-// The verdict, the classes, and what made them.
+// The classes, and what made them.
 
 const CROPS = 12;
 const CLASSES_SHOWN = 10;
-
-function finding(each, snapshot) {
-  const explained = groupBy(snapshot.sets, "name");
-  const carrier = (name) =>
-    make("li", {}, explained.has(name) ? link(toImage(explained.get(name)[0]), {}, name) : name);
-  const strip = ({ title, pictures, captions }) => [
-    make("h3", {}, title),
-    make("div", { class: "tiles" }, pictures.map((picture, at) => make("figure", {},
-      make("img", { src: report.pictures[picture], alt: captions[at] }), make("figcaption", {}, captions[at])))),
-  ];
-  return make("div", { class: "finding" },
-    make("p", {}, each.sentence),
-    make("p", { class: "note" }, each.advice),
-    each.strips.flatMap(strip),
-    make("details", {}, make("summary", {}, `Its ${plural(each.carriers.length, "carrier")}`),
-      make("ul", {}, each.carriers.toSorted(natural).map(carrier))));
-}
-
-function showVerdict(snapshot) {
-  const unchecked = "These sets were not searched for shortcuts. For a classifier of images, " +
-    "rex-captum audit and the callback do that.";
-  show("verdict", snapshot.doubt && make("p", { class: "wrong" }, snapshot.doubt),
-    snapshot.shortcuts.map((each) => finding(each, snapshot)),
-    make("p", {}, snapshot.checked ?? unchecked),
-    snapshot.notes.map((note) => make("p", { class: "note" }, note)));
-}
 
 function classFacts({ accuracy, luck }, sets) {
   const share = (name, [some, of]) => (of ? `${name} ${percent(some / of)} (${some} of ${of})` : `${name} not measured`);
