@@ -113,16 +113,17 @@ class Explanations:
 
         self.share_reference(sample.inputs, sample.candidates)
         found: dict[str, ImageSets] = {}
-        tally = Tally()
-        for sets, skipped, fills, part in reversed(gather(self._trainer, own)):
+        by_rank = gather(self._trainer, own)
+        for sets, skipped, fills, _ in reversed(by_rank):
             found |= sets
             self.skipped |= skipped
             self._classifier.fills.update(fills)
-            tally.merge(part)
-        self.tally = tally
+        self.tally, *others = sorted((each[-1] for each in by_rank), key=lambda x: not x.counts)
+        for other in others:
+            self.tally.merge(other)
         for each in sample.candidates:
             self.sets |= numbered(each.id, found[each.id])
-        if self.skipped and not tally.counts:  # a detector may just find nothing
+        if self.skipped and not self.tally.counts:  # a detector may just find nothing
             name, cause = next(iter(self.skipped.items()))
             raise Failed(f"No image could be explained. Skipped {name}: {cause}")
 

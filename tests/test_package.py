@@ -79,6 +79,14 @@ def test_snippets_run(page):
         assert names["trainer"].callback_metrics["rex/failed"] == 0
 
 
+def test_the_tutorial_quotes_its_script():
+    quoted = re.findall(
+        r"```py\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.DOTALL
+    )
+    assert len(quoted) == 4
+    assert all(each in (ROOT / "examples/tutorial.py").read_text("utf-8") for each in quoted)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):

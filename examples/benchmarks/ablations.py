@@ -28,7 +28,6 @@ GUARDS = {
 TRICKS = {
     "joining fragments": ("search.strategy.join_fragments", nothing),
     "dropping edges": ("search.strategy.without_fragments", lambda _, regions: list(regions)),
-    "second best": ("search.strategy._second_best", lambda *_: []),
     "cuts": ("search.drain.cut", nothing),
     "steps aside": ("search.sweep.WORTH_A_STEP", 0),
     "widening": ("search.sweep.WORTH_WIDENING", 0),

@@ -1,4 +1,4 @@
-"""rex-captum demo: two models of equal accuracy, of which one has learnt a shortcut, and its fix."""
+"""rex-captum demo: a shortcut that accuracy hides, caught in training and then removed."""
 
 import logging
 import shlex

@@ -2,8 +2,6 @@
 
 import random
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from ..config import REXConfig
 from .drain import Find, drain
 from .extract import without_fragments
-from .floodlight import floodlight, wraps
+from .floodlight import floodlight
 from .fragments import drop_overruled, join_fragments
 from .grid import Region
 from .judge import Judge
@@ -20,7 +18,6 @@ from .rule import Rule, Terms
 from .sweep import Sweep
 
 MOST_LIGHTS = 1000
-LARGEST_SECOND = 0.3
 
 
 class Strategy(Protocol):
@@ -71,10 +68,6 @@ class Floodlights:
         if judge.ledger.ran_out:
             drained = [region for region in regions if region != judge.live]
             regions = drained or _smallest_seen(judge)
-        # It has not been drained, and with few classes a weak find is often luck.
-        fears_luck = judge.rule.sure or judge.donors.number
-        if not (self.config.wants_smallest or self.config.minimal or fears_luck):
-            regions += _second_best(judge, regions)
         if self.config.floodlights == "shared" and self.config.max_overlap < 1:
             regions = without_fragments(judge.grid, regions)
         return regions
@@ -93,23 +86,6 @@ def _drain_from(judge: Judge, region: Region, finds: list[Find]) -> Search[None]
     if slack >= 0:
         finds.append(find := Find(region & judge.grid.whole, slack))
         yield from drain(judge, find, thorough=True)
-
-
-def _second_best(judge: Judge, regions: list[Region]) -> list[Region]:
-    """For an image with one explanation, another that passed without the reserve."""
-    grid, taken = judge.grid, reduce(or_, regions, 0)
-    if len(without_fragments(grid, regions)) != 1:
-        return []
-    apart = [
-        region
-        for region in judge.ledger.own_readings()
-        if not region & taken
-        and judge.known_slack(region) >= 0
-        and region.bit_count() < LARGEST_SECOND * grid.size
-        and len(grid.pieces(region)) == 1
-        and not any(wraps(grid, region, other) or wraps(grid, other, region) for other in regions)
-    ]
-    return sorted(apart, key=judge.known_slack)[-1:]
 
 
 def _smallest_seen(judge: Judge) -> list[Region]:

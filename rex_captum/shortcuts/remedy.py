@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,16 +25,16 @@ from .subjects import SubjectsByRow
 if TYPE_CHECKING:
     from .findings import Shortcut
 
-LEAST_RATE = 0.5  # at which every class gets a cue
+RATE = 0.5  # at which every class gets a cue
 ROWS_READ_TWICE = 8
 
 
 class _Treatment(NamedTuple):
-    """A cue, the rows that carry it, and by class how often it is added."""
+    """A cue, the rows that carry it, and by class how many of the rest must, to match the most."""
 
     cue: Cue
     carriers: Tensor
-    rates: Mapping[int, float]
+    lacking: Mapping[int, float]
 
 
 class _PackedMasks:
@@ -86,7 +87,7 @@ class Remedied(Dataset):
             source, list(dict.fromkeys(map(self._row, drawn(source)))), first.normalisation
         )
         self._treatments = [
-            _Treatment(cue.for_training(sample), rows, _rates(cue, rows, sample))
+            _Treatment(cue.for_training(sample), rows, _lacking(rows, self._classes))
             for cue, rows in zip(cues, carriers, strict=True)
         ]
 
@@ -110,14 +111,15 @@ class Remedied(Dataset):
         mask, own = self._masks[row] if len(self._masks) else None, self._classes[row]
         pixels = self._normalisation.to_pixels(inputs)
         batch = Batch(pixels, [0], [own], [row], inputs, self._axis, self._normalisation, [mask])
-        for cue, carriers, rates in self._treatments:
-            batch = batch._replace(draws=[int(torch.randint(2**31, ()))])
-            if carriers[row]:  # also if it comes back, or the real one could be told from ours
-                batch = batch._replace(images=cue.remove(batch))
-            if torch.rand(()) < rates.get(own, rates[-1]) and not (
-                cue.replaces_all and mask is None
-            ):
-                batch = batch._replace(images=cue.add(batch))
+        for cue, carriers, lacking in self._treatments:
+            is_planted = not carriers[row] and torch.rand(()) < lacking[own]
+            # Taking a cue off leaves traces, so every class has it taken off equally often. It
+            # goes also if it comes back, or the real one could be told from ours.
+            steps = [cue.add] * bool(is_planted) + [cue.remove] * bool(is_planted or carriers[row])
+            is_added = mask is not None if cue.replaces_all else torch.rand(()) < RATE
+            for step in steps + [cue.add] * bool(is_added):
+                batch = batch._replace(draws=[int(torch.randint(2**31, ()))])
+                batch = batch._replace(images=step(batch))
             batch = batch._replace(inputs=self._normalisation.changed(inputs, batch.images))
         image = batch.inputs.movedim(1, self._axis)[0]
         return image if self._transform is None else self._transform(image)
@@ -183,16 +185,11 @@ def _own(shortcuts: Sequence["Shortcut"]) -> Normalisation | None:
     return next((Normalisation(each.mean, each.std) for each in shortcuts), None)
 
 
-def _rates(cue: Cue, carriers: Tensor, sample: Sample) -> dict[int, float]:
-    """Where a cue cannot be taken off, as with grey, other classes get it as often. -1 is any."""
-    if cue.replaces_all:
-        return {-1: 1.0}
-    keys = [key for key in sample.examples if carriers[key]]
-    spots = sample.map(keys, lambda batch: cue.spot(cue.remove(batch)))
-    stuck = Counter(sample.classes[key] for key, spot in zip(keys, spots, strict=True) if spot)
-    shares = {each: count / len(sample.members(each)) for each, count in stuck.items()}
-    rate = max([LEAST_RATE, *shares.values()])
-    return {each: (rate - x) / (1 - x) if x < 1 else 0 for each, x in shares.items()} | {-1: rate}
+def _lacking(carriers: Tensor, classes: Sequence[int]) -> dict[int, float]:
+    counts, carrying = Counter(classes), Counter(compress(classes, carriers.tolist()))
+    shares = {each: carrying[each] / count for each, count in counts.items()}
+    most = max(shares.values())
+    return {each: (most - share) / max(1 - share, 1e-9) for each, share in shares.items()}
 
 
 def _with_images(item: Any, change: Callable[[Tensor], Any]) -> Any:

@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 
 import pytest
-from cues import scenes, stamp
+from cues import has_logo, honest, leaning, scenes, stamp
 from models import TESTS
 from PIL import Image
 
+import rex_captum
 from rex_captum import Findings
 from rex_captum.cli import main
 
@@ -113,3 +114,30 @@ def test_subjects_let_backgrounds_be_tested(boxes):
     assert main(["audit", "photos", *MODEL, "net.py:fixed", "--subjects", "boxes.csv"]) == 0
     checks = Findings.load("rex-out/shortcuts.npz").checks
     assert [each.verdict for each in checks if each.kind == "background"] == ["cleared"] * 3
+
+
+def test_num_images_says_how_many_are_explained(boxes):
+    assert main(["audit", "photos", *MODEL, "net.py:leans", "--num-images", "4"]) == 0
+    assert sorted(row["label"] for row in table("summary.csv")) == [
+        "'=linen",
+        "silk",
+        "silk",
+        "wool",
+    ]
+
+
+def test_an_audit_from_python_replaces_only_its_own_and_only_if_asked(boxes):
+    images, _ = scenes(45)
+    stamp(images, range(1, 45, 3))
+    found = rex_captum.audit(leaning(has_logo), images, num_images=4)
+    assert [row["file"] for row in table("carriers.csv")] == [
+        f"image {x}" for x in found[0].carriers
+    ]
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        rex_captum.audit(honest, images)
+    assert rex_captum.audit(honest, images, num_images=2, overwrite=True) == []
+    assert len(list(Path("rex-out").glob("*.rex.npz"))) == 2
+    assert "found none" in Path("rex-out/report.html").read_text("utf-8")
+    assert main(["explain", "photos/silk/1.png", *MODEL, "net.py:leans", "--out", "theirs"]) == 0
+    with pytest.raises(FileExistsError):
+        rex_captum.audit(honest, images, out="theirs", overwrite=True)

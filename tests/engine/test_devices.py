@@ -1,13 +1,15 @@
 """The GPU path: what can be checked anywhere, then what needs CUDA."""
 
 import warnings
+from itertools import count
 
 import pytest
 import torch
+from cues import scenes
 from models import Planted, assert_same_sets, assert_sufficient, noise, random_cnn, square
 from training import Net, failures, loader, monitor, trainer
 
-from rex_captum import REX, RemovalAttribution, REXConfig
+from rex_captum import REX, RemovalAttribution, REXConfig, find_shortcuts
 from rex_captum.engine import oracle
 from rex_captum.engine.batching import default_batch_size
 from rex_captum.engine.oracle import Oracle
@@ -36,7 +38,22 @@ def test_channels_last_and_autocast_are_honoured(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS out of memory")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        Exception("Failed to allocate memory"),
+        *map(
+            RuntimeError,
+            [
+                "MPS out of memory",
+                "CUDNN_STATUS_NOT_SUPPORTED",
+                "Invalid buffer size: 9 GB",
+                "GET was unable to find an engine",
+            ],
+        ),
+    ],
+)
 def test_running_out_of_memory_halves_the_batch(device, error):
     model, images = random_cnn().double().to(device), noise(8).double().to(device)
 
@@ -182,3 +199,38 @@ def test_the_callback_on_cuda(precision):
     )
     assert failures(callback) == [0, 0]
     assert callback.history[-1]["count"] > 0
+
+
+def test_another_default_device_is_the_models_alone():
+    model, images, seen = random_cnn(), noise(8), set()
+    model.register_forward_hook(lambda *_: seen.add(torch.get_default_device().type))
+    expected, (cloth, _) = REX(model).explain(images), scenes()
+    seen.clear()
+    with torch.device("meta"):
+        sets, heat = REX(model).explain(images), REX(model).attribute(images[:1])
+        findings = find_shortcuts(model, cloth)
+    assert_same_sets(sets, expected)
+    assert (seen, heat.device.type, findings.images) == ({"meta"}, "cpu", 90)
+
+
+def rounding_like_tf32(model):
+    """Its rounding changes from call to call, though it draws no random number."""
+    calls = count()
+    return lambda images: (
+        (scores := model(images)) + 4e-4 * scores.abs().max() * (next(calls) % 3 - 1)
+    )
+
+
+def test_the_rounding_of_tf32_is_not_taken_for_randomness():
+    assert all(len(each) for each in REX(rounding_like_tf32(random_cnn())).explain(noise(2)))
+
+
+def test_a_score_near_0_does_not_fail_a_run():
+    class Rounds(Net):
+        def forward(self, images):
+            return 10 * images.mean((1, 2, 3))[:, None] + 1e-5 * len(images)
+
+    data, callback = loader(5), monitor(config=REXConfig(output="logits", batch_size=1))
+    data.dataset.tensors[0][0] -= data.dataset.tensors[0][0].mean()
+    trainer(callback).validate(Rounds(), data)
+    assert failures(callback) == [0]
