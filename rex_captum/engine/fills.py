@@ -136,7 +136,7 @@ class _Chooser:
             if fill and trial.is_good and not drowned:
                 return fill
             # A class may need both halves, so no cost outweighs a blank that gives it.
-            costs[fill] = trial.blank_gives, trial.cost + drowned
+            costs[fill] = trial.blank_gives, trial.cost + drowned, abs(fill)
         return min(costs, key=costs.__getitem__, default=0.0)
 
     def _drowned(self, fill: float, carriers: Sequence[int]) -> float:

@@ -96,12 +96,7 @@ def open_oracle(
     images = inputs.movedim(axis, 1)
     targets = arguments.checked_targets(call.target, len(images))
     extras = arguments.checked_extras(call.additional_forward_args, len(images))
-    if removal is None:
-        baselines = config.baseline if call.baselines is None else call.baselines
-        removal = Constant(
-            checked_baselines(channels_first(baselines, inputs, axis, "baselines"), images)
-        )
-    elif call.baselines is not None:
+    if removal is not None and call.baselines is not None:
         raise ValueError("baselines and removal both say what replaces a pixel. Give only one.")
     batch_size = config.batch_size or default_batch_size(images.shape[2:], images.device)
     if (per_eval := call.perturbations_per_eval) is not None:
@@ -114,6 +109,11 @@ def open_oracle(
     if images.is_cpu:
         keep_activations_on_heap()
     with IsolatedModel(forward, images.device) as isolated:
+        if removal is None:
+            baselines = config.baseline if call.baselines is None else call.baselines
+            removal = Constant(
+                checked_baselines(channels_first(baselines, inputs, axis, "baselines"), images)
+            )
         superpixels = make_superpixels(images, segments_of(call, images, axis), config.superpixel)
         model = Model(isolated, extras, type(targets[0]), images.shape[1:], axis)
         masker = Masker(images, removal, config.seed)

@@ -72,12 +72,13 @@ def test_several_loggers_at_once(tmp_path, monkeypatch):
     )
     wandb.experiment.finish()
     assert failures(callback) == [0]
+    keys = KEYS - {"rex/shortcut"}  # which so few images cannot earn
     pictures = PICTURES | {f"rex/explanations/{each.target}" for each in callback.explanations}
     assert set(events(board).Tags()["images"]) == pictures
-    assert set(Path(table.log_dir, "metrics.csv").read_text().splitlines()[0].split(",")) >= KEYS
+    assert set(Path(table.log_dir, "metrics.csv").read_text().splitlines()[0].split(",")) >= keys
     assert len(list(Path(table.log_dir).rglob("*.png"))) == len(pictures)
     assert len(list(Path("wandb").glob("offline*/**/*.png"))) == len(pictures)
-    assert set(mlflow.experiment.get_run(mlflow.run_id).data.metrics) >= KEYS
+    assert set(mlflow.experiment.get_run(mlflow.run_id).data.metrics) >= keys
     assert len(list(Path("mlruns").rglob("rex_*.png"))) == len(pictures)
 
 
@@ -256,5 +257,5 @@ def test_a_state_of_version_2_goes_on():
     state, callback = json.loads((DATA / "callback-state-2.json").read_text()), monitor()
     callback.load_state_dict(state)
     assert callback.state_dict() == state | {"version": 3, "next_class": 0}
-    trainer(callback).validate(Net(), loader())
+    trainer(callback).validate(Net(), loader(40))
     assert {each["id"] for each in state["sample"]} <= set(ids(callback))

@@ -158,7 +158,7 @@ def test_every_setting_is_a_flag():
         (["--model", "torchvision:resnet19"], "no classifier named"),
         (["--model", "timm:resnet19"], "timm could not build"),
         (["--model", "net.py:missing"], "function missing()"),
-        (["--mean", "0.5"], "one value for each channel"),
+        (["--mean", "0.5", "0.5"], "one value, or three"),
         (["--weights", "photos/a.png"], "damaged"),
         (["--device", "abacus"], "--device abacus"),
     ],

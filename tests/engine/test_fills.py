@@ -89,7 +89,7 @@ def test_a_find_that_other_classes_share_gives_way_to_the_real_one():
 def test_a_result_does_not_depend_on_its_batch(with_reference):
     model, images = random_cnn(classes=4).double(), noise(8).double()
     images[1], images[2] = images[1].sigmoid(), 255 * images[2].sigmoid()
-    rex = REX(model, reference=noise(20, seed=3).double() if with_reference else None)
+    rex = REX(model, reference=noise(20, seed=3).double() if with_reference else False)
     together = rex.explain(images)
     alone = [rex.explain(image[None])[0] for image in images]
     assert_same_sets(together, alone)
@@ -118,6 +118,11 @@ def test_an_earlier_fill_is_kept_until_its_blank_gives_the_class():
 )
 def test_fills_follow_the_inputs_scale(low, high, centre, unit):
     assert Scale.of(low, high) == (centre, unit)
+
+
+def test_the_calls_own_images_are_the_default_reference():
+    model, images = random_cnn(classes=4).double(), noise(8).double()
+    assert_same_sets(REX(model).explain(images), REX(model, reference=images).explain(images))
 
 
 def test_a_model_that_refuses_made_up_content_keeps_zero():

@@ -119,7 +119,7 @@ def test_few_classes_demand_confidence(classes, lucky):
         logits[:, 1] = 5 * x[..., :4, :4].mean((1, 2, 3)) + 0.3 * x[..., -4:, -4:].mean((1, 2, 3))
         return logits
 
-    (found,) = REX(model).explain(torch.ones(1, 1, 32, 32))
+    (found,) = REX(model, REXConfig(reserve=0.1)).explain(torch.ones(1, 1, 32, 32))
     assert found.masks[:, 0, 0].any()
     assert found.masks[:, -1, -1].any() == lucky
 

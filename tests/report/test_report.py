@@ -101,7 +101,7 @@ def test_the_authors_folders_stay_out(read, tmp_path):
         "file,status,error\n/secret/4.png,failed,Permission denied: '/secret/4.png'\n"
     )
     page = read(tmp_path / "sets", status=1)
-    assert names(page) == ["a/1.png", "b/1.png", "2.png", "3.png"]
+    assert names(page) == ["2.png", "3.png", "a/1.png", "b/1.png"]
     assert "net.py:build" in page.inner_text("#made")
     text = Path("sets/report.html").read_text("utf-8")
     assert ("secret" in text, tmp_path.name in text) == (False, False)

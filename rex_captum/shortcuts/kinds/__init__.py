@@ -1,7 +1,7 @@
 """The kinds of shortcut, one to a file."""
 
 from ...storage import UnknownContent
-from .background import Background
+from .background import BackgroundCue
 from .colour import Colour
 from .cue import CUES, Box, Cue, Exhibit, Spot, Untestable, Words
 from .custom import Custom, checked_changes
@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 # The more a kind says of a cue, the earlier it stands.
-CUES += [Frame, Patch, Lettering, Place, Colour, Tone, Detail, Background]
+CUES += [Frame, Patch, Lettering, Place, Colour, Tone, Detail, BackgroundCue]
 
 
 def cue_class(name: str) -> type[Cue]:

@@ -26,7 +26,7 @@ EXPLAINED = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Background(Cue):
+class BackgroundCue(Cue):
     """An image keeps its subject and takes the rest from a donor.
 
     Attributes:
@@ -52,7 +52,7 @@ class Background(Cue):
     replaces_all = True
 
     @classmethod
-    def suspects(cls, sample: Sample, target: int) -> Iterator["Background"]:
+    def suspects(cls, sample: Sample, target: int) -> Iterator["BackgroundCue"]:
         """Always one, since no simple measure tells whether backgrounds go with a class."""
         if reason := cls.obstacle(sample):
             raise Untestable(reason)
@@ -83,7 +83,7 @@ class Background(Cue):
     def remove(self, batch: Batch) -> Tensor:
         return _in_front_of(batch, donors_for(batch, self.controls) / 255)
 
-    def for_training(self, sample: Sample) -> "Background":
+    def for_training(self, sample: Sample) -> "BackgroundCue":
         """The backgrounds of all classes."""
         return replace(self, donors=_scenes(sample, list(sample.examples), len(sample.examples))[1])
 
