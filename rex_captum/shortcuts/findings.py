@@ -289,14 +289,16 @@ class Findings(list[Shortcut]):
             f"{x.control:.0%}."
             for x in sorted(near, key=lambda each: -each.effect)[:MOST_TOLD]
         ]
-        untested = defaultdict(list)
+        labels, kinds = defaultdict(list), defaultdict(list)
         for each in self.checks:
             if each.verdict == "untested":
-                untested[each.reason].append(each)
-        for reason, some in untested.items():
-            kinds, labels = ", ".join({x.kind: 0 for x in some}), list({x.label: 0 for x in some})
-            where = ", ".join(labels) if len(labels) <= MOST_TOLD else f"{len(labels)} classes"
-            notes.append(f"Untested, {kinds} in {where}: {reason}.")
+                labels[each.kind, each.reason].append(each.label)
+        for (kind, reason), some in labels.items():
+            where = ", ".join(some) if len(some) <= MOST_TOLD else f"{len(some)} classes"
+            kinds[where, reason].append(kind)
+        notes += [
+            f"Untested, {', '.join(x)} in {where}: {why}." for (where, why), x in kinds.items()
+        ]
         return notes + [f"A blank image gets {self.blank}."] * bool(self.blank)
 
     def __str__(self) -> str:

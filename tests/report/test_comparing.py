@@ -82,16 +82,23 @@ def test_a_longer_training_in_the_same_folder_keeps_its_epochs_and_a_resumed_one
 
 
 @pytest.mark.parametrize(
-    ("verdict", "said"),
-    [("cleared", "A shortcut went."), ("untested", "was not tested again"), (None, "are missing")],
+    ("verdict", "flips", "said"),
+    [
+        ("cleared", 0, "A shortcut went."),
+        ("cleared", None, "was not tested again"),
+        ("untested", 0.2, "was not tested again"),
+        (None, None, "are missing"),
+    ],
 )
-def test_a_shortcut_went_only_if_it_was_cleared(verdict, said, read):
+def test_a_shortcut_went_only_if_it_was_cleared(verdict, flips, said, read):
     for folder in ("old", "new"):
         save(folder, 0, square(0, 0))
         RunFolder(folder).save_record(Record(findings=["shortcuts.npz"]))
     shutil.copy(DATA / "findings-1.npz", "old/shortcuts.npz")
     if verdict:
-        check = Check.about("patch", 1, {1: "silk"}, verdict=verdict, reason="of a test")
+        check = Check.about(
+            "patch", 1, {1: "silk"}, verdict=verdict, reason="of a test", flips=flips, control=flips
+        )
         Findings([], 4, 2, 2, checks=[check]).save("new/shortcuts.npz")
     assert said in read("old", "new", status=int(not verdict)).inner_text("#changes")
 

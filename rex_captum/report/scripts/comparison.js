@@ -9,9 +9,11 @@ const WARM_BELOW = 0.5;
 const cellsOf = (sets, key) => sets.reduce((cells, set) => cells | BigInt(`0x${set[key]}`), 0n);
 const countCells = (cells) => cells.toString(2).replaceAll("0", "").length;
 
+const haveSameWeights = (one, other) => Boolean(one.weights) && one.weights === other.weights;
+
 function hasMoved(before, after) {
   const [old, now] = [before[0].snapshot, after[0].snapshot];
-  if (old.weights && old.weights === now.weights) return false;
+  if (haveSameWeights(old, now)) return false;
   // A training has tested each epoch's masks on the next one's model.
   const tested = old === now.run.snapshots[now.address.epoch - 1] && now.retained[after[0].id];
   if (tested) return tested[0] === 0;
@@ -40,7 +42,7 @@ function shortcutChanges(before, after) {
     ...before.shortcuts.map((each) => {
       const now = twinOf(each, after.shortcuts);
       if (now) return `A shortcut stayed. ${now.sentence} Before, it turned ${percent(each.flips)}.`;
-      return `${isCleared(each, after) ? "A shortcut went." : "A shortcut was not tested again."} ${each.sentence}`;
+      return `${isCleared(each, after) && !haveSameWeights(before, after) ? "A shortcut went." : "A shortcut was not tested again."} ${each.sentence}`;
     }),
   ];
   return lines.length ? lines : ["No shortcut was found in either."];
@@ -73,6 +75,6 @@ function showComparison({ snapshot, from: before, choices }) {
       : make("p", {}, "They have no image in common."),
     make("p", { class: "note" },
       before.title && before.run !== snapshot.run && `${before.run.name} is taken at ${before.title}. `,
-      before.weights && before.weights === snapshot.weights && "The weights are the same, so explanations differ only by the search. ",
+      haveSameWeights(before, snapshot) && "The weights are the same, so explanations differ only by the search. ",
       `Images are matched by content. ${unmatched} ${unmatched === 1 ? "is" : "are"} in only one of the two.`));
 }

@@ -79,7 +79,11 @@ function earlierFindings(snapshot) {
       make("p", {}, isCleared(each, snapshot) ? "It is cleared now." : "It has not been cleared since."))));
 }
 
-const isCleared = (each, snapshot) => twinOf(each, snapshot.checks)?.verdict === "cleared";
+// A check that changed no image says only that these images lack the cue.
+function isCleared(each, snapshot) {
+  const check = twinOf(each, snapshot.checks);
+  return check?.verdict === "cleared" && check.flips !== null;
+}
 
 function checksOf({ checks }) {
   const kinds = [...groupBy(checks, "kind").keys()];

@@ -102,13 +102,18 @@ class BackgroundCue(Cue):
             scene, others = _painted_out(batch), self.controls[:16].to(batch.images) / 255
             rex = REX(model, config, reference=normalisation.to_inputs(_sized(others, scene)))
             with suppress(RuntimeError, ValueError):  # the model may refuse masked images
-                if len(found := rex.explain(normalisation.to_inputs(scene), target=target)[0]):
+                masks = rex.explain(normalisation.to_inputs(scene), target=target)[0].masks
+                # One that lies mostly where the subject was shows only our own paint.
+                masks = masks[
+                    2 * (masks & batch.subjects()[0].cpu()).sum((1, 2)) < masks.sum((1, 2))
+                ]
+                if len(masks):
                     shown = torch.cat([batch.images, scene]).cpu()
-                    shown[1] = shown[1].where(found.masks.any(0), 0.8 + 0.2 * shown[1])
+                    shown[1] = shown[1].where(masks.any(0), 0.8 + 0.2 * shown[1])
                     return [shown]
             return [None]
 
-        keys = sample.with_subjects(carriers[: 4 * EXPLAINED])
+        keys = sorted(sample.with_subjects(carriers[: 4 * EXPLAINED]), key=sample.subject_share)
         answers = zip(keys, sample.predictions(keys, _painted_out), strict=True)
         pairs = (sample.map([key], explain)[0] for key, (each,) in answers if each == target)
         shown = list(islice((each for each in pairs if each is not None), EXPLAINED))
