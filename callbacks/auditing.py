@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rex_captum import Findings, shortcuts
+from rex_captum import Findings, shortcuts, targets
 
 from .collecting import Collection
 from .inputs.classifier import Classifier
@@ -111,6 +111,15 @@ class ValidationSource(shortcuts.Source):
             self._own[key][1].showing(x, self.axis) for key, x in zip(keys, images, strict=True)
         ]
         return self._classifier.probabilities(shown)
+
+    def explanations(self, image: Tensor, key: int, target: int, reference: Tensor) -> Tensor:
+        options, others = (
+            replace(self._classifier.options, config=self.quick_config),
+            reference.movedim(1, self.axis),
+        )
+        classifier = replace(self._classifier, options=options, reference=list(others), fills={})
+        shown = self._own[key][1].showing(image, self.axis)
+        return classifier.explain([shown], False, [[targets.Class(target)]])[0][0].masks
 
     def _plain(self, image: Tensor) -> Tensor:
         return (image if image.is_floating_point() else image.float()).movedim(self.axis - 1, 0)

@@ -57,6 +57,11 @@ class Source(ABC):
         """Where the model wants the channels."""
         return self.config.channel_axis or 1
 
+    @property
+    def quick_config(self) -> REXConfig:
+        """For the few explanations in a finding's picture."""
+        return replace(self.config, max_explanations=3, max_passes=150)
+
     @abstractmethod
     def read(self, keys: Sequence[int]) -> Images:
         """Those of the examples that this process has."""
@@ -86,6 +91,12 @@ class Source(ABC):
         """Of every class, for changed copies of these examples."""
         images = images.movedim(1, self.axis).to(self.device)
         return list(REX(self.model, self.config).predict(images).probabilities)
+
+    def explanations(self, image: Tensor, key: int, target: int, reference: Tensor) -> Tensor:
+        """The masks of a changed copy of this example."""
+        image, reference = (each.movedim(1, self.axis) for each in (image[None], reference))
+        rex = REX(self.model, self.quick_config, reference=reference)
+        return rex.explain(image, target=target)[0].masks
 
     def answers(self, images: Tensor, keys: Sequence[int]) -> list[Tensor | Exception]:
         """The same, with the error of any image that the model fails on."""

@@ -95,7 +95,8 @@ def test_the_callback_finds_each_subject_once_and_follows_a_shuffle():
     trainer(once, by_row).fit(Leans(), loader(5), DataLoader(data(), 16, shuffle=True))
     assert len(asked) == 60
     for callback in (once, by_row):
-        assert "background" in [each.kind for each in callback.shortcuts]
+        (found,) = [each for each in callback.shortcuts if each.kind == "background"]
+        assert "What counts in the background" in [each.title for each in found.exhibits]
 
 
 def test_a_fit_does_not_wait_for_the_download(monkeypatch, caplog):

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ...methods import REX
 from ...removal import Inpaint
 from ..sample import Batch, Sample
 from ..subjects import GIVE_SUBJECTS
@@ -89,20 +88,15 @@ class BackgroundCue(Cue):
 
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         """What in the background counts: explanations of carriers without their subjects."""
-        source, normalisation = sample.source, sample.normalisation
-        config = replace(
-            source.config, output="probabilities", channel_axis=None, max_explanations=3
-        )
 
         def explain(batch: Batch) -> list[Tensor | None]:
-            def model(images: Tensor) -> Tensor:
-                answers = source.probabilities(images.to(batch.inputs), batch.keys * len(images))
-                return torch.stack(list(answers)).to(images.device)
-
             scene, others = _painted_out(batch), self.controls[:16].to(batch.images) / 255
-            rex = REX(model, config, reference=normalisation.to_inputs(_sized(others, scene)))
+            image, reference = (
+                batch.normalisation.to_inputs(x).to(batch.inputs)
+                for x in (scene, _sized(others, scene))
+            )
             with suppress(RuntimeError, ValueError):  # the model may refuse masked images
-                masks = rex.explain(normalisation.to_inputs(scene), target=target)[0].masks
+                masks = sample.source.explanations(image[0], batch.keys[0], target, reference)
                 # One that lies mostly where the subject was shows only our own paint.
                 masks = masks[
                     2 * (masks & batch.subjects()[0].cpu()).sum((1, 2)) < masks.sum((1, 2))

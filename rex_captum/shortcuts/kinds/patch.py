@@ -24,6 +24,7 @@ SUSPECTS_GROWN = 2
 LEAST_GAP = 0.22
 FEWEST_CARRIERS = 5
 EXACT = 0.9  # a match so good is a recurrence, also where other classes have it
+NEARLY_EXACT = 0.85
 WIDE = 0.6
 MOST_ALIGNED = 24
 # The patch is what aligned carriers agree on, up to this share of the side from the suspect.
@@ -50,6 +51,7 @@ class Patch(Cue):
     template: Tensor
     level: float
     corners: Tensor
+    is_exact: bool = True
     kind = "patch"
     words = Words(
         "a recurring patch",
@@ -57,7 +59,11 @@ class Patch(Cue):
         "Another piece of that size",
         "Crop it out, paint it over, or drop those files.",
     )
-    threshold = 0.15  # it has also had to recur
+
+    @property
+    def threshold(self) -> float:  # type: ignore[override]
+        """What recurs only roughly may be the class's own object, photographed again."""
+        return 0.15 if self.is_exact else 0.35
 
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator["Patch"]:
@@ -256,7 +262,8 @@ def _grown(sample: Sample, target: int, matches: _Matches) -> tuple[Patch, dict[
         return None
     corners = torch.tensor([each.box[:2] for each in carriers.values()])
     elsewhere = _elsewhere(sample, carriers, pixels.shape[1:])
-    return Patch(pixels, elsewhere, template, matches.threshold(), corners), carriers
+    is_exact = matches.levels()[1] >= NEARLY_EXACT
+    return Patch(pixels, elsewhere, template, matches.threshold(), corners, is_exact), carriers
 
 
 def _aligned(sample: Sample, carriers: dict[int, Match], size: np.ndarray, reach: int) -> Tensor:
