@@ -52,7 +52,9 @@ def _network() -> Any:
 
     with random_state_kept(torch.device("cpu")), torch.inference_mode(False):
         overlay = {"file": download().result()}
-        network = timm.create_model(NAME, True, pretrained_cfg_overlay=overlay, img_size=SIDE, weight_init="skip")
+        network = timm.create_model(
+            NAME, True, pretrained_cfg_overlay=overlay, img_size=SIDE, weight_init="skip"
+        )
         return network.float().eval().requires_grad_(False)
 
 

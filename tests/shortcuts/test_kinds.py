@@ -132,6 +132,15 @@ def test_an_outline_on_a_plain_ground_is_no_frame():
     assert frames_of((down.hypot(across) < 1.05)[None, None].float())[0, 0, 0, 0]  # a round lens
 
 
+def test_frames_are_untested_among_objects_on_a_plain_ground():
+    images, _ = scenes()
+    images[:, :, :-1] *= (torch.arange(39.0)[:, None] - 20).hypot(torch.arange(40.0) - 20) < 15
+    checks = [each for each in find_shortcuts(honest, images).checks if each.kind == "frame"]
+    assert {(each.verdict, "plain ground" in each.reason) for each in checks} == {
+        ("untested", True)
+    }
+
+
 def test_two_cues_on_one_class_are_both_told():
     data, _ = planted("bars")
     stamp(data.tensors[0][..., 5:-5], CUED)

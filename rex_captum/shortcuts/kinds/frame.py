@@ -1,12 +1,14 @@
 """A frame: bars, a border, padding, or the corners that a rotation or a round lens leaves."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from .cue import Words
+from ..sample import Sample
+from .cue import Untestable, Words
 from .traits import Trait
 
 # By how much a frame's line may differ from its colour: a share of what the content does, since
@@ -30,6 +32,12 @@ class Frame(Trait):
         "Crop it off, or pad and rotate all classes alike.",
     )
     threshold = 0.25
+
+    @classmethod
+    def suspects(cls, sample: Sample, target: int) -> Iterator[Trait]:
+        if sample.measured(list(sample.examples)[:64], _is_on_plain_ground).mean() > 0.5:
+            raise Untestable("the objects lie on a plain ground, which no frame can be told from")
+        return super().suspects(sample, target)
 
     @staticmethod
     def measure(images: Tensor) -> Tensor:
@@ -62,6 +70,14 @@ def frames_of(images: Tensor) -> Tensor:
     flat = (images - images[..., :1, :1]).abs().amax(1) < 2 * FLAT
     rows, columns = top | bottom.flip(1), left | right.flip(1)
     return (rows[:, :, None] | columns[:, None] | _corners(flat))[:, None]
+
+
+def _is_on_plain_ground(images: Tensor) -> Tensor:
+    """Whether most of the edge has one colour, outside any frame."""
+    flat = (images - images[..., :1, :1]).abs().amax(1) < FLAT
+    flat &= ~frames_of(images)[:, 0]
+    edge = torch.cat([flat[:, 0], flat[:, -1], flat[..., 0], flat[..., -1]], 1)
+    return (edge.float().mean(1) > 0.5).float()
 
 
 def _bars(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

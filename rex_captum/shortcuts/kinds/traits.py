@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -68,10 +69,10 @@ class Boundary(NamedTuple):
 
 def standing_out(own: Tensor, others: Tensor) -> list[int]:
     """The rows that carry a trait, where it is plain that only some do. Or else all."""
-    if clear_of(own, others).sum() < max(LEAST_CLEAR_SHARE * len(own), FEWEST_DONORS):
-        return list(range(len(own)))
-    beyond = Boundary.between(own, others).beyond(own)
-    return [row for row, is_beyond in enumerate(beyond) if is_beyond or not any(beyond)]
+    fewest = max(LEAST_CLEAR_SHARE * len(own), FEWEST_DONORS)
+    rows = list(compress(range(len(own)), Boundary.between(own, others).beyond(own)))
+    is_plain = min(int(clear_of(own, others).sum()), len(rows)) >= fewest
+    return rows if is_plain else list(range(len(own)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
