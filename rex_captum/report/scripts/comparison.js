@@ -2,7 +2,7 @@
 
 const PAIRS_SHOWN = 6;
 // Two seeds of the search share only a third of their area, so only evidence that has left counts:
-// each side's explanations must lie apart, and where the other's map is cold.
+// each side's explanations must lie apart, and fail on the other model or lie where its map is cold.
 const SHARED_BELOW = 0.2;
 const WARM_BELOW = 0.5;
 
@@ -16,10 +16,9 @@ function hasMoved(before, after) {
   if (haveSameWeights(old, now)) return false;
   // A training has tested each epoch's masks on the next one's model.
   const tested = old === now.run.snapshots[now.address.epoch - 1] && now.retained[after[0].id];
-  if (tested) return tested[0] === 0;
   const [one, other] = [cellsOf(before, "cells"), cellsOf(after, "cells")];
   const isCold = (cells, sets) => countCells(cells & cellsOf(sets, "warm")) < WARM_BELOW * countCells(cells);
-  return isCold(one, after) && isCold(other, before)
+  return (tested ? tested[0] === 0 : isCold(one, after) && isCold(other, before))
     && countCells(one & other) < SHARED_BELOW * Math.min(countCells(one), countCells(other));
 }
 
@@ -51,6 +50,8 @@ function shortcutChanges(before, after) {
 function showComparison({ snapshot, from: before, choices }) {
   byId("comparison").hidden = !before;
   if (!before) return;
+  // One training leads with its findings, and two runs with what differs.
+  byId("verdict").parentNode[before.run === snapshot.run ? "after" : "before"](byId("comparison"));
   control("from").replaceChildren(...choices.map((each) =>
     new Option(nameOf(each, snapshot), keyOf(each, snapshot), false, each === before)));
   byId("to").textContent = nameOf(snapshot, before);
