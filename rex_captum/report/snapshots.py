@@ -65,7 +65,7 @@ class Snapshot:
             "doubt": latest[0].doubt if latest else None,
             "notes": [note for each in latest for note in each.notes],
             "checks": [_check(each) for some in latest for each in some.checks],
-            "weights": min(self._weights) if len(self._weights) == 1 else None,
+            "weights": next(iter(self._weights)) if len(self._weights) == 1 else None,
             "retained": totals.get("retained", {}),
             "mistakes": sum(of - right for right, of in totals.get("accuracy", {}).values()),
             "shortcuts": [
