@@ -60,20 +60,13 @@ def audit(
             )
         normalisation = shortcuts.given_normalisation(mean, std)
         findings = shortcuts.audit(source, class_names, normalisation)
-        examples = [
-            x
-            for some, _ in source.classified(to_explain(source, findings, num_images))
-            for x in some
-        ]
+        chosen = source.classified(to_explain(source, findings, num_images))
         facts = {"model": getattr(model, "__name__", type(model).__name__)}
         explainer = _explainer(source, *normalisation or (None, None))
         names, sets = dict(enumerate(map(str, class_names or ()))), {}
-        for start in tqdm(range(0, len(examples), 16), "REX", leave=False, disable=None):
-            some = examples[start : start + 16]
-            images = [image for _, image in source.read([each.key for each in some])]
-            for example, (each,) in zip(
-                some, explainer.explain(images, [x.label for x in some]), strict=True
-            ):
+        for examples, images in tqdm(chosen, "REX", leave=False, disable=None):
+            found = explainer.explain(list(images), [each.label for each in examples])
+            for example, (each,) in zip(examples, found, strict=True):
                 sets[f"{example.key:07d}"] = replace(
                     each,
                     name=example.file or f"image {example.key}",
@@ -81,16 +74,17 @@ def audit(
                     true_label=None if example.label is None else names.get(example.label),
                     origin=each.origin | facts,
                 )
-        for key, each in sets.items():
-            folder.save_set(key, each)
-        for key in set(earlier) - sets.keys():
-            folder.remove_set(key)
-        folder.remove_outputs()
         record = Record(model=facts | {"door": "Python"}, settings=asdict(source.config))
         luck = summed(pair for each in sets.values() for pair in each.origin["luck"].items())
         record.totals = {"sets": len(sets), "luck": luck}
         save_audit(findings, folder, record, {})
-        folder.save_record(record)
+        for key, each in sets.items():
+            folder.save_set(key, each)
+        folder.save_record(replace(record, findings=record.findings[:1]))
+        # Only now that all is saved does the earlier audit go.
+        for key in set(earlier) - sets.keys():
+            folder.remove_set(key)
+        folder.remove_outputs(but=[folder.record_file, folder.findings, folder.carriers])
     write_report([folder.path])
     return findings
 

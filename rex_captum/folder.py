@@ -100,11 +100,11 @@ class RunFolder:
     def remove_masks(self) -> None:
         discard(*self.masks.glob(f"*{PICTURE_SUFFIX}"), self.mask_table)
 
-    def remove_outputs(self) -> None:
+    def remove_outputs(self, but: Iterable[Path] = ()) -> None:
         """All that was made from sets which are gone, or by their model."""
         self.remove_masks()
         findings = [*self.path.glob("shortcuts*.npz"), *self.path.glob("carriers*.csv")]
-        discard(self.report, self.summary, self.record_file, *findings)
+        discard(*{self.report, self.summary, self.record_file, *findings}.difference(but))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -2,6 +2,8 @@ import matplotlib
 import pytest
 import torch
 
+from rex_captum.engine import seed_all
+
 matplotlib.use("agg")
 torch.set_num_threads(1)  # the models are tiny, and more threads only wait for each other
 
@@ -9,3 +11,9 @@ torch.set_num_threads(1)  # the models are tiny, and more threads only wait for 
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def same_draws():
+    """Or a test would depend on which others its worker ran before it."""
+    seed_all(0, torch.device("cpu"))

@@ -8,20 +8,12 @@ from torch.utils.data import DataLoader, TensorDataset
 from rex_captum import REXConfig
 from rex_captum.callbacks import REXCallback
 
-KEYS = {
+KEYS = {  # all but rex/shortcut, which a run must earn
     f"rex/{name}"
     for name in (
-        *("count", "multi_share", "area", "diversity", "hotspot", "passes", "seconds"),
-        *(
-            "hotspot_worst_class",
-            "hotspot_reliance",
-            "retained",
-            "luck",
-            "shortcut",
-            "unexplained",
-            "failed",
-        ),
-    )
+        "count multi_share area diversity hotspot passes seconds hotspot_worst_class "
+        "hotspot_reliance retained luck unexplained failed"
+    ).split()
 }
 QUICK = REXConfig(max_explanations=3)
 

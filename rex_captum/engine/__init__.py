@@ -2,7 +2,7 @@
 
 from .batching import is_out_of_memory
 from .fills import MANY_CLASSES, REFERENCE_IMAGES
-from .isolation import IsolatedModel, random_state_kept, uncompiled
+from .isolation import IsolatedModel, random_state_kept, seed_all, uncompiled
 from .outputs import NotAClassifier, Task
 from .tensors import NotFinite, has_spatial_axes, plain
 
@@ -17,5 +17,6 @@ __all__ = [
     "is_out_of_memory",
     "plain",
     "random_state_kept",
+    "seed_all",
     "uncompiled",
 ]

@@ -47,6 +47,16 @@ def host_by_default() -> Iterator[None]:
         _users_default.reset(token)
 
 
+def seed_all(seed: int, device: torch.device) -> None:
+    """Seeds the generators that `random_state_kept` puts back."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
 def random_state(device: torch.device) -> bytes:
     """Changes with any draw from the global generators."""
     states = [torch.get_rng_state()]

@@ -1,13 +1,12 @@
 """Makes masked images on the inputs' device."""
 
-import random
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .isolation import seed_all
 from .tensors import checked_baselines, take
 
 Removal: TypeAlias = Callable[[Tensor, Tensor], Tensor]
@@ -64,11 +63,5 @@ class Masker:
         return torch.where(keep, batch, removed.to(batch.dtype))
 
     def _remove_with_same_draw(self, image: Tensor, keep: Tensor) -> Tensor:
-        # These are the generators that `random_state_kept` puts back.
-        random.seed(self.seed)
-        np.random.seed(self.seed % 2**32)
-        torch.default_generator.manual_seed(self.seed)
-        if image.device.type != "cpu":
-            state = torch.Generator(image.device).manual_seed(self.seed).get_state()
-            torch.get_device_module(image.device).set_rng_state(state, image.device)
+        seed_all(self.seed, image.device)
         return self._remove(image, keep)

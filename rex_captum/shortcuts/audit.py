@@ -1,7 +1,7 @@
 """The one audit behind `find_shortcuts`, the callback and the command."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -94,8 +94,9 @@ def audit(
     enough = [target for target, keys in sorted(by_class.items()) if len(keys) >= FEWEST_IN_CLASS]
     checks: list[Check] = []
     shortcuts: list[Shortcut] = []
+    held = Counter(each.class_by(labels=True) for each in examples)
     for target in by_class.keys() - enough:
-        is_left_out = occurring and occurring.get(target, 0) >= FEWEST_IN_CLASS
+        is_left_out = held[target] < FEWEST_IN_CLASS <= (occurring or {}).get(target, 0)
         checks += _untested(source, target, names, NO_ROOM if is_left_out else TOO_FEW)
     rounds = [enough] if examples is sample.read else _rounds(enough, source.room)
     for targets in tqdm(rounds, "Classes", leave=False, delay=10, disable=None):

@@ -1,6 +1,5 @@
 """A training set in which confirmed cues no longer go with a class."""
 
-import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
@@ -15,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from tqdm.auto import tqdm
 
 from ..config import REXConfig
-from ..engine import random_state_kept
+from ..engine import random_state_kept, seed_all
 from ..loading.datasets import Example, fingerprints
 from .kinds import Cue
 from .sample import Batch, Normalisation, Sample, drawn
@@ -107,7 +106,7 @@ class Remedied(Dataset):
 
     def _changed(self, image: Tensor, row: int) -> Any:
         if (inputs := image[None].movedim(self._axis, 1)).shape[1:] != self._shape:
-            return image
+            return image  # the item's other tensors, such as a mask
         mask, own = self._masks[row] if len(self._masks) else None, self._classes[row]
         pixels = self._normalisation.to_pixels(inputs)
         batch = Batch(pixels, [0], [own], [row], inputs, self._axis, self._normalisation, [mask])
@@ -131,6 +130,11 @@ class Remedied(Dataset):
         numbers, carriers = [], torch.zeros(len(cues), len(self), dtype=torch.bool)
         images = tqdm(source.read(source.keys), "Preparing the remedy", len(self), delay=2)
         for examples, some in in_batches(images):
+            if (shape := tuple(some.shape[1:])) != self._shape:
+                raise ValueError(
+                    f"Image {examples[0].key} has the shape {shape}, and others {self._shape}. "
+                    "Resize them to one."
+                )
             numbers += [each.numbers for each in examples]
             size = source.batch(some.shape)
             for start, inputs in zip(range(0, len(some), size), some.split(size), strict=True):
@@ -162,9 +166,7 @@ class TrainingSource(DataSource):
         rows, reads = drawn(self, ROWS_READ_TWICE), []
         for seed in range(3):
             with random_state_kept(self.device):
-                torch.default_generator.manual_seed(seed)
-                random.seed(seed)
-                np.random.seed(seed)
+                seed_all(seed, torch.device("cpu"))
                 reads.append([fingerprints(image[None]) for _, image in self.read(rows)])
         if reads.count(reads[0]) < len(reads):
             raise ValueError(

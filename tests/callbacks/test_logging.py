@@ -34,6 +34,11 @@ class UnifiedNet(Steps, lightning.pytorch.LightningModule):
     forward = Net.forward
 
 
+def frozen(net):
+    net.rate, net.network[1].momentum = 0, 0
+    return net
+
+
 def events(logger):
     return EventAccumulator(logger.log_dir, {"images": 0, "histograms": 0}).Reload()
 
@@ -41,9 +46,12 @@ def events(logger):
 @pytest.mark.parametrize(("namespace", "net"), [(pl, Net), (lightning.pytorch, UnifiedNet)])
 def test_no_arguments_log_to_tensorboard(namespace, net):
     callback, logger = REXCallback(), namespace.loggers.TensorBoardLogger("logs")
-    trainer(callback, namespace=namespace, logger=logger).fit(net(), loader(), loader(40, 1))
+    # Untrained, the model gives several classes, so that some can be checked for shortcuts.
+    trainer(callback, namespace=namespace, logger=logger).fit(
+        frozen(net()), loader(), loader(80, 1)
+    )
     logged = events(logger)
-    assert set(logged.Tags()["scalars"]) >= KEYS
+    assert set(logged.Tags()["scalars"]) >= KEYS | {"rex/shortcut"}
     panels = {f"rex/explanations/{each.target}" for each in callback.explanations}
     assert set(logged.Tags()["images"]) >= PICTURES | panels
     assert max(logged.Images(each)[-1].width for each in panels) < 700
@@ -72,7 +80,7 @@ def test_several_loggers_at_once(tmp_path, monkeypatch):
     )
     wandb.experiment.finish()
     assert failures(callback) == [0]
-    keys = KEYS - {"rex/shortcut"}  # which so few images cannot earn
+    keys = KEYS
     pictures = PICTURES | {f"rex/explanations/{each.target}" for each in callback.explanations}
     assert set(events(board).Tags()["images"]) == pictures
     assert set(Path(table.log_dir, "metrics.csv").read_text().splitlines()[0].split(",")) >= keys
@@ -201,7 +209,7 @@ def test_a_checkpoint_may_lack_a_figure_and_have_others():
     seen = {}
     reader = LambdaCallback(on_validation_end=lambda run, _: seen.update(run.callback_metrics))
     trainer(callback, reader, max_epochs=1).fit(Net(), loader(), loader())
-    assert set(seen) == KEYS - {"rex/shortcut"}
+    assert set(seen) == KEYS
     assert (seen["rex/count"], seen["rex/diversity"]) == (3, 0)
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from cues import has_logo, honest, leaning, scenes, stamp
@@ -12,6 +13,7 @@ from PIL import Image
 import rex_captum
 from rex_captum import Findings
 from rex_captum.cli import main
+from rex_captum.folder import RunFolder
 
 MODEL = "--size 40 --mean 0.5 0.5 0.5 --std 0.2 --max_explanations 2 --model".split()
 FOLDERS = ["=linen", "silk", "wool"]
@@ -141,3 +143,16 @@ def test_an_audit_from_python_replaces_only_its_own_and_only_if_asked(boxes):
     assert main(["explain", "photos/silk/1.png", *MODEL, "net.py:leans", "--out", "theirs"]) == 0
     with pytest.raises(FileExistsError):
         rex_captum.audit(honest, images, out="theirs", overwrite=True)
+
+
+@pytest.mark.parametrize("saving", ["save_findings", "save_set", "save_record"])
+def test_a_full_disk_loses_no_finding_of_the_audit_that_is_replaced(saving, boxes, monkeypatch):
+    images, _ = scenes(45)
+    stamp(images, range(1, 45, 3))
+    found = rex_captum.audit(leaning(has_logo), images, num_images=2)
+    monkeypatch.setattr(RunFolder, saving, Mock(side_effect=OSError("No space left on device")))
+    with pytest.raises(OSError, match="No space"):
+        rex_captum.audit(honest, images, num_images=1, overwrite=True)
+    kept = map(rex_captum.Findings.load, Path("rex-out").glob("shortcuts*.npz"))
+    assert str(found) in map(str, kept)
+    assert len(list(Path("rex-out").glob("*.rex.npz"))) >= 2

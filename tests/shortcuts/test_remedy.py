@@ -98,6 +98,7 @@ class Flipping(TensorDataset):
     ("dataset", "message"),
     [
         (Flipping(IMAGES, LABELS), "transform="),
+        ([*DATA] * 4 + [(IMAGES[0, :, :20], LABELS[0])], "Resize them to one"),
         (DataLoader(DATA), "takes a Dataset"),
         (TensorDataset(IMAGES / 5, LABELS), "normalised otherwise"),
     ],
