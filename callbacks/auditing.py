@@ -117,7 +117,9 @@ class ValidationSource(shortcuts.Source):
             replace(self._classifier.options, config=self.quick_config),
             reference.movedim(1, self.axis),
         )
-        classifier = replace(self._classifier, options=options, reference=list(others), fills={})
+        classifier = replace(
+            self._classifier, options=options, reference=list(others), fills={}, allowance=None
+        )
         shown = self._own[key][1].showing(image, self.axis)
         return classifier.explain([shown], False, [[targets.Class(target)]])[0][0].masks
 

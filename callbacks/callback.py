@@ -22,6 +22,7 @@ from rex_captum.methods import check_preset
 from rex_captum.removal import checked_removal
 from rex_captum.shortcuts import MOST_IMAGES, checked_changes, checked_subjects
 
+from .explaining import is_last_run
 from .figures import completed
 from .inputs.agreement import FORWARD_FN_FIX
 from .inputs.classifier import Classifier
@@ -239,7 +240,9 @@ class REXCallback(_Callback):
         self._recorder = None
         if self._run is not None and self._is_due:
             # Every process has the same values. A mean is the one reduction that all backends have.
-            pl_module.log_dict(self._finish(self._run, trainer), sync_dist=True)
+            pl_module.log_dict(
+                self._finish(self._run, trainer, is_last_run(trainer)), sync_dist=True
+            )
         elif self._run is not None:  # monitors need every key, also in a skipped run
             for name, value in completed(self._memory.last_fitted, {}).items():
                 trainer.callback_metrics.setdefault(f"{self.prefix}/{name}", torch.tensor(value))
@@ -254,7 +257,7 @@ class REXCallback(_Callback):
         """The model that the user keeps is looked at, however the training came to stop."""
         if (run := self._run) is not None:
             with torch.no_grad():
-                figures = self._finish(run, trainer)
+                figures = self._finish(run, trainer, is_last=True)
             trainer.callback_metrics.update({x: torch.tensor(y) for x, y in figures.items()})
             for logger in trainer.loggers:
                 logger.log_metrics(figures, self._skipped_step)
@@ -266,9 +269,9 @@ class REXCallback(_Callback):
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
-    def _finish(self, run: Run, trainer: Any) -> dict[str, float]:
+    def _finish(self, run: Run, trainer: Any, is_last: bool) -> dict[str, float]:
         with random_state_kept(trainer.lightning_module.device):
-            run.finish()
+            run.finish(is_last)
         self._explanations, self._shortcuts = list(run.explanations.sets.values()), run.findings
         self._memory.history.append(run.when | run.figures)
         messages = [

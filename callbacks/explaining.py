@@ -18,10 +18,13 @@ from .inputs.agreement import Mismatch, agrees
 from .inputs.classifier import Answer, Classifier, ModelInput
 from .processes import Failed, describe, gather, kinds_of
 from .selection import Candidate, Selection, over_classes
+from .state import Memory, Recalled
 
 Inputs: TypeAlias = Mapping[Candidate, ModelInput]
 # A set for each of an image's targets, of which it may have none.
 ImageSets: TypeAlias = Sequence[ExplanationSet]
+SHARE_OF_TRAINING, PASSES_IN_A_STEP = 0.25, 3
+LEAST_ALLOWANCE, LAST_RUN_FACTOR = 28, 4
 
 
 class Explanations:
@@ -33,7 +36,10 @@ class Explanations:
         skipped: By name, why an image could not be explained.
     """
 
-    def __init__(self, trainer: Any, classifier: Classifier, origin: dict[str, Any]) -> None:
+    def __init__(
+        self, trainer: Any, classifier: Classifier, origin: dict[str, Any], memory: Memory
+    ) -> None:
+        self._memory = memory
         self._trainer, self._classifier, self._origin = trainer, classifier, origin
         self._earlier_fills, self.tally = dict(classifier.fills), Tally()
         self.reference: dict[str, Tensor] | None = None
@@ -75,11 +81,16 @@ class Explanations:
             raise Mismatch(wrong, len(inputs))
 
     def add(self, own: Inputs) -> dict[Candidate, ImageSets]:
-        classifier, inputs = self._classifier, list(own.values())
-        if not inputs:
+        classifier = self._classifier
+        if not own:
             return {}
-        with _showing_progress(self._trainer, len(inputs)) as show:
-            results = each_or_error(lambda some: classifier.explain(some, show), inputs)
+        with _showing_progress(self._trainer, len(own)) as show:
+
+            def explain(some: Sequence[Candidate]) -> list[ImageSets]:
+                earlier = [self._earlier(each, own[each]) for each in some]
+                return classifier.explain([own[each] for each in some], show, earlier=earlier)
+
+            results = each_or_error(explain, list(own))
         owners, sets, counts = [], [], dict.fromkeys(own, 0)
         for candidate, result in zip(own, results, strict=True):
             if isinstance(result, Exception):
@@ -94,9 +105,9 @@ class Explanations:
             if each.origin["removal"] == "measured" and each.flat_fill is not None:
                 classifier.fills[each.target] = each.flat_fill
         if classifier.options.dirpath is not None:  # only the report shows both sides
-            explain = replace(classifier, fills={}).explain
+            afresh = replace(classifier, fills={})
             sets = with_both_sides(
-                sets, lambda rows, goals: explain([owners[x] for x in rows], False, goals)
+                sets, lambda rows, goals: afresh.explain([owners[x] for x in rows], False, goals)
             )
         self.tally.update(sets)
         in_order = iter(sets)
@@ -127,6 +138,12 @@ class Explanations:
             name, cause = next(iter(self.skipped.items()))
             raise Failed(f"No image could be explained. Skipped {name}: {cause}")
 
+    def _earlier(self, candidate: Candidate, given: ModelInput) -> Recalled | None:
+        """A fit starts from its last run. Any other stage's result depends on its weights alone."""
+        image = given.image[None].movedim(self._classifier.options.config.channel_axis or 1, 1)
+        recalled = self._memory.recall(candidate.id, image.shape[2:], None)
+        return next(recalled, None) if self._origin["stage"] == "fit" else None
+
     def _named(self, each: ExplanationSet, candidate: Candidate) -> ExplanationSet:
         classifier = self._classifier
         truth = None if isinstance(each.goal, targets.Value) else candidate.label
@@ -140,6 +157,25 @@ class Explanations:
             std=classifier.options.std,
             origin=each.origin | self._origin | {"image": candidate.id},
         )
+
+
+def is_last_run(trainer: Any) -> bool:
+    """As far as can be known. Early stopping decides only afterwards."""
+    last_step = 0 <= trainer.max_steps <= trainer.global_step
+    epochs_left = (trainer.max_epochs or -1) - trainer.current_epoch
+    last_epoch = 0 < epochs_left <= (trainer.check_val_every_n_epoch or 1)
+    return last_step or last_epoch or trainer.should_stop
+
+
+def allowance(trainer: Any, memory: Memory, images: int, is_last: bool) -> int | None:
+    """An image's passes in a fit of several runs, by the training since the previous one."""
+    batch = getattr(trainer.train_dataloader, "batch_size", None)
+    if trainer.state.fn != "fit" or batch is None or (is_last and not memory.last_fitted):
+        return None
+    steps = trainer.global_step - memory.last_fitted.get("step", 0)
+    trained = steps * batch * trainer.accumulate_grad_batches * trainer.world_size
+    passes = max(int(SHARE_OF_TRAINING * PASSES_IN_A_STEP * trained / images), LEAST_ALLOWANCE)
+    return passes * (LAST_RUN_FACTOR if is_last else 1)
 
 
 def numbered(name: str, sets: ImageSets) -> dict[str, ExplanationSet]:

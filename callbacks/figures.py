@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torchmetrics import Metric
 
 from rex_captum import ExplanationSet, Status, Verification, metrics
+from rex_captum.engine import pixels_of
 from rex_captum.locations import hotspot_region
 from rex_captum.methods import MaskTrial, each_or_error, luck_of
 
@@ -124,10 +124,10 @@ def measure(
 
     earlier = []
     for image, (at, each) in {x.origin["image"]: (at, x) for at, x in enumerate(sets)}.items():
-        for masks, goal in memory.recall(image, each):
-            # They were found on their class's fill, which before any measuring was 0.
-            fill = torch.full_like(each.fill, memory.fills.get(goal.index, 0.0))
-            fill = fill if each.origin["removal"] == "measured" else each.fill
+        for masks, goal, pattern in memory.recall(image, each.masks.shape[1:], each.goal):
+            # They were found on a pattern or their class's fill, which before any measuring was 0.
+            fill = pixels_of(pattern or memory.fills.get(goal.index, 0.0), each.image.shape)[None]
+            fill = fill.to(each.fill) if each.origin["removal"] == "measured" else each.fill
             earlier.append(MaskTrial(at, each.image, masks, goal, fill))
     without_hotspot = [
         MaskTrial(at, x.image, ~hotspot_region(locations, x.masks.shape[1:])[None], x.goal, x.fill)

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from rex_captum import Findings, targets
+from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
 from rex_captum.methods import summed
 from rex_captum.storage import Record
@@ -15,7 +16,7 @@ from rex_captum.storage import Record
 from . import publishing
 from .auditing import ScanFile, audit
 from .collecting import Collection
-from .explaining import Explanations, numbered
+from .explaining import Explanations, allowance, numbered
 from .figures import completed, measure
 from .inputs.recorder import RecordedBatch, Recorder
 from .processes import describe, gather
@@ -43,7 +44,7 @@ class Run:
         self._record = Record(model=model, settings=asdict(self._options.config))
         self._record.training = self._origin | {"started": memory.started}
         self.collection = Collection(trainer, self._classifier, memory, cache)
-        self.explanations = Explanations(trainer, self._classifier, self._origin | model)
+        self.explanations = Explanations(trainer, self._classifier, self._origin | model, memory)
         self.findings, self.seconds = Findings(), 0.0
         self.figures: dict[str, float] = {}
         self.pictures: dict[str, Any] = {}
@@ -82,10 +83,11 @@ class Run:
         kept = self.explanations.own.keys() & self.collection.sample.inputs.keys()
         self.explanations.own = {each: self.explanations.own[each] for each in kept}
 
-    def finish(self) -> None:
+    def finish(self, is_last: bool) -> None:
         """Fills `figures`, which are the same on every process."""
         start, trainer, sample = time.perf_counter(), self._trainer, self.collection.sample
-        with self._recorder.validated_weights():
+        self._classifier.allowance = allowance(trainer, self._memory, sample.size, is_last)
+        with self._recorder.validated_weights(), checked_once():
             with self._stage("collect"):
                 if self._explains_all:  # for a process that had no batch
                     self.explanations.share_reference({})

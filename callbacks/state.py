@@ -8,16 +8,17 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from rex_captum import ExplanationSet, Findings
+from rex_captum.engine import Pattern
 from rex_captum.shortcuts import Subjects
 from rex_captum.storage import STATE, atomic_write, pack_bits, read_state, unpack_bits
 from rex_captum.targets import Class, Label, Side, Target, from_plain, to_plain
@@ -37,6 +38,14 @@ class Cache:
     told: set[str] = field(default_factory=set)  # why checks were untested
     scanned: list[dict[str, Any]] = field(default_factory=list)
     datasets: dict[tuple[int, int], RowsByContent] = field(default_factory=dict)
+
+
+class Recalled(NamedTuple):
+    """A set of the previous run."""
+
+    masks: Tensor
+    goal: Target
+    pattern: Pattern | None  # its fill, unless that was its class's
 
 
 @dataclass
@@ -67,21 +76,23 @@ class Memory:
                 "goal": to_plain(each.goal),
                 "shape": list(each.masks.shape),
                 "masks": pack_bits(each.masks.numpy()),
+                "pattern": each.origin.get("pattern"),
             }
             for key, each in sets.items()
             if len(each)
         }
 
-    def recall(self, image: str, now: ExplanationSet) -> Iterator[tuple[Tensor, Target]]:
-        """The masks and the target of each of the image's previous sets, at its size now."""
+    def recall(self, image: str, size: Sequence[int], goal: Target | None) -> Iterator[Recalled]:
+        """The image's previous sets, at its size now. `goal` tells their kind, if they do not."""
         for key, stored in self.previous.items():
             if key.partition(".")[0] == image:
                 bits = torch.from_numpy(unpack_bits(stored["masks"], stored["shape"]))
-                masks = interpolate(bits[None].float(), now.masks.shape[1:], mode="nearest-exact")
+                masks = interpolate(bits[None].float(), size, mode="nearest-exact")[0].bool()
+                pattern = stored["pattern"] and Pattern(*stored["pattern"])
                 if stored["goal"] is not None:
-                    yield masks[0].bool(), from_plain(stored["goal"])
-                elif isinstance(now.goal, Class | Label | Side):  # only its number is known
-                    yield masks[0].bool(), replace(now.goal, index=stored["target"])
+                    yield Recalled(masks, from_plain(stored["goal"]), pattern)
+                elif isinstance(goal, Class | Label | Side):  # only its number is known
+                    yield Recalled(masks, replace(goal, index=stored["target"]), pattern)
 
     def to_state(self) -> dict[str, Any]:
         fills = [list(pair) for pair in self.fills.items()]

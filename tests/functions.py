@@ -14,7 +14,7 @@ def solve(grid, slack, search, donors=NO_DONORS):
 
     ledger = Ledger(grid, grid.whole, read(grid.whole), read(0))
     judge = Judge(ledger, Rule(lead=0), donors=donors)
-    ((_, _, result),) = schedule([(ledger, search(judge))], Device(read), 1)
+    ((_, _, result),) = schedule([(0, (ledger, search(judge)))], Device(read), 1)
     return result, ledger
 
 

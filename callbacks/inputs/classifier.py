@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rex_captum import REX, ExplanationSet, Verification
 from rex_captum.engine import IsolatedModel, Task
-from rex_captum.methods import MaskTrial, answers_of
+from rex_captum.methods import MaskTrial, answers_of, joined
 from rex_captum.targets import Target
 
 from ..options import Options
@@ -76,6 +76,7 @@ class Classifier:
     class_names: Sequence[str] | None
     reference: Sequence[Tensor] = ()
     fills: dict[int, float] = field(default_factory=dict)
+    allowance: int | None = None
 
     def name_of(self, target: int | None) -> str | None:
         names = self.class_names or ()
@@ -99,6 +100,7 @@ class Classifier:
         inputs: Sequence[ModelInput],
         show_progress: bool = False,
         targets: Sequence[Sequence[Target]] | None = None,
+        earlier: Sequence[Any] | None = None,
     ) -> list[Sequence[ExplanationSet]]:
         """For each input, a set for each of its targets. By default these are picked."""
 
@@ -111,6 +113,8 @@ class Classifier:
                 return rex.explain_each(group.images, picked, **options)
             if inputs[members[0]].detects:
                 return rex.explain_detections(group.images, max_boxes=MOST_BOXES, **options)
+            options["earlier"] = earlier and [earlier[at] for at in members]
+            options["allowance"] = self.allowance
             return [[each] for each in rex.explain(group.images, **options)]
 
         return self._by_group(inputs, work)
@@ -120,7 +124,7 @@ class Classifier:
     ) -> list[Verification]:
         def work(group: _Group) -> list[Verification]:
             *_, masks, targets, fills = zip(*[trials[at] for at in group.members], strict=True)
-            baselines = torch.cat(fills) if self.options.removal is None else None
+            baselines = joined(fills) if self.options.removal is None else None
             return self._rex(group).verify(group.images, masks, baselines, targets, group.rows)
 
         axis = self.options.config.channel_axis

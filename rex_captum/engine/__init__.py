@@ -1,8 +1,10 @@
 """All that touches the model. Outer layers use only the names offered here."""
 
 from .batching import is_out_of_memory
-from .fills import MANY_CLASSES, REFERENCE_IMAGES
+from .checks import checked_once
+from .fills import MANY_CLASSES, REFERENCE_IMAGES, pixels_of
 from .isolation import IsolatedModel, random_state_kept, seed_all, uncompiled
+from .made_up import Pattern
 from .outputs import NotAClassifier, Task
 from .tensors import NotFinite, has_spatial_axes, plain
 
@@ -12,9 +14,12 @@ __all__ = [
     "IsolatedModel",
     "NotAClassifier",
     "NotFinite",
+    "Pattern",
     "Task",
+    "checked_once",
     "has_spatial_axes",
     "is_out_of_memory",
+    "pixels_of",
     "plain",
     "random_state_kept",
     "seed_all",

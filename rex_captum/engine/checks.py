@@ -1,7 +1,9 @@
 """A few passes at the start of a call, so that the model is checked and not trusted."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -22,6 +24,19 @@ LAYOUT_TOLERANCE = 2e-5
 # A draw need not change the answer each time, so a model that draws is asked more often.
 REPEATS_IF_IT_DRAWS, TOLERANCE_IF_IT_DRAWS = 24, (1e-4, 0.02)
 SWITCHED_OFF = 1e4  # a score of this size only marks a class as impossible
+_examined: ContextVar[dict[object, tuple[Sizes, bool]] | None] = ContextVar(
+    "examined", default=None
+)
+
+
+@contextmanager
+def checked_once() -> Iterator[None]:
+    """For work in which models do not change. Each is examined once for each kind of input."""
+    token = _examined.set(_examined.get() or {})
+    try:
+        yield
+    finally:
+        _examined.reset(token)
 
 
 def examine(model: Model, pair: Tensor, shape: torch.Size, batch_size: int) -> Runner:
@@ -31,6 +46,10 @@ def examine(model: Model, pair: Tensor, shape: torch.Size, batch_size: int) -> R
         pair: The first image, whole and mostly removed.
         shape: That of the inputs.
     """
+    known, owner = _examined.get(), model.isolated.owner
+    key = owner, pair.shape, pair.dtype, pair.device, model.kind, model.has_rows, batch_size
+    if known and key in known:
+        return Runner(model, *known[key])
     with uncompiled():
         trial = _Trial(model, pair)
         least, whole = trial.smallest_batch(shape, batch_size)
@@ -41,6 +60,8 @@ def examine(model: Model, pair: Tensor, shape: torch.Size, batch_size: int) -> R
         trial.refuse_inconstancy(whole, mixed)
         channels_last = trial.takes_channels_last(mixed)
     sizes = Sizes(least, most, few=model.isolated.is_compiled or pair.is_cuda)
+    if known is not None:
+        known[key] = sizes, channels_last
     return Runner(model, sizes, channels_last)
 
 

@@ -1,23 +1,24 @@
-"""Chooses for each target a flat fill that does not itself lean to it, by measuring.
+"""Chooses for each target a fill that does not itself lean to it, by measuring.
 
 A fine-tuned model often reads a flat image, or any speck on it, as one class. So discs are cut from
-content that lacks the target, and shown on each of a few greys.
+content that lacks the target, and shown on each of a few greys. Where no grey serves, as on many
+scans, the same is done with made-up patterns that the model reads as another class.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
-from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..search.rounds import Search, together
 from ..search.rule import TIE
-from .made_up import Scale, greys
+from .made_up import Pattern, Scale, greys
+from .masking import Masker
 from .oracle import Oracle
 from .probe import DISCS, Picture, Probe
-from .target import Target
 
 MANY_CLASSES = 100  # among so many, no speck wins by luck
 REFERENCE_IMAGES = 16
@@ -31,44 +32,71 @@ SAFE_LEAD = -6.0
 GOOD_LEAD = -4.0  # enough to look no further
 DROWNING_COST = 0.4
 LEAN_COST = 5.0
-BROKEN_LEAD = 1000.0
 # On some fills a model hardly reacts to any disc, and would miss a small cue too. Reaction is in
 # logits, and counts within these bounds.
 LEAST_REACTION, FULL_REACTION = 0.1, 1.0
 REACTION_WORTH = 3.0
 # Where 0 does not lean, only a fill with so many times its reaction replaces it.
 LIVELIER = 2.0
+# Patterns are shown blank, so many at a time, until enough clearly lack the target.
+SCREENED_AT_ONCE, MOST_SCREENED, PATTERNS_TRIED = 32, 128, 4
+CLEAR_LEAD = -2.0
 
 
 class Choice(NamedTuple):
-    fill: float
+    fill: float | Pattern
     donors: list[Tensor]  # against which to test finds
     lucky: int  # a find is luck if it gives the target from so many of them
 
 
-def choose_fills(
-    oracle: Oracle, reference: Tensor | None, kept: Mapping[int, float]
-) -> list[Choice]:
-    """One for each image, whatever the other images are.
+class Filled(NamedTuple):
+    """An oracle, and by image the choices that it was filled with, if any."""
 
-    Args:
-        kept: Earlier choices by target, which stay unless their blank now gives the target.
-    """
-    images = oracle.images
-    ranges = torch.stack((images if reference is None else reference).flatten(1).aminmax(dim=1), 1)
-    if reference is not None:
-        ranges = torch.stack(ranges.aminmax()).expand(len(images), 2)
-    probes: dict[tuple[Scale, int | None], Probe] = {}
-    choosers: dict[tuple[Probe, Target], _Chooser] = {}
-    chosen = []
-    for image, (low, high) in enumerate(ranges.tolist()):
-        # With other arguments of its own, each image has a model of its own.
-        key = Scale.of(low, high), oracle.twins[image][0] if oracle.runner.model.has_rows else None
-        probe = probes[key] = probes.get(key) or Probe(oracle, reference, key[0])
-        target = oracle.reader.targets[image]
-        chooser = choosers[probe, target] = choosers.get((probe, target)) or _Chooser(probe, image)
-        chosen.append(chooser.choose(image, kept.get(target.index)))
-    return chosen
+    oracle: Oracle
+    choices: Mapping[int, Choice]
+
+
+class Fills:
+    """An image's choice is the same whatever the other images are."""
+
+    def __init__(self, oracle: Oracle, reference: Tensor | None) -> None:
+        self._probe, images = Probe(oracle, reference), oracle.images
+        ranges = torch.stack((images if reference is None else reference).flatten(1).aminmax(dim=1))
+        if reference is not None:
+            ranges = torch.stack(ranges.aminmax())[:, None].expand(2, len(images))
+        self._choosers = [
+            _Chooser(self._probe, image, Scale.of(*ends))
+            for image, ends in enumerate(ranges.T.tolist())
+        ]
+
+    def first(self, kept: Mapping[int, float | None]) -> Filled:
+        """What is `kept` by target stays, unless its blank now gives the target."""
+        pairs = zip(self._choosers, self._probe.oracle.reader.targets, strict=True)
+        choices = self._probe.run(each.first(kept.get(target.index)) for each, target in pairs)
+        return self._filled(dict(enumerate(choices)))
+
+    def on_patterns(self, first: Filled, images: Sequence[int]) -> Filled | None:
+        """For those of the images that had a flat fill, and whose target some pattern lacks."""
+        images = [each for each in images if not isinstance(first.choices[each].fill, Pattern)]
+        choices = self._probe.run(self._choosers[image].pattern() for image in images)
+        chosen = {image: each for image, each in zip(images, choices, strict=True) if each}
+        return self._filled(chosen) if chosen else None
+
+    def _filled(self, choices: Mapping[int, Choice]) -> Filled:
+        oracle = self._probe.oracle
+        images, rest = oracle.images, next(iter(choices.values()))
+        every = [choices.get(image, rest) for image in range(len(images))]
+        pixels = {each: pixels_of(each, images.shape[1:]) for each in {x.fill for x in every}}
+        fill = torch.stack(torch.broadcast_tensors(*[pixels[each.fill] for each in every]))
+        masker = Masker(images, fill.to(images), oracle.masker.seed)
+        return Filled(oracle.refilled(masker, [each.donors for each in every]), choices)
+
+
+def pixels_of(fill: float | Pattern, shape: Sequence[int]) -> Tensor:
+    """On the host. They broadcast to one image of this shape."""
+    if isinstance(fill, Pattern):
+        return fill.pixels(shape).double()
+    return torch.full([1] * len(shape), fill, dtype=torch.double)
 
 
 class _FillTrial(NamedTuple):
@@ -101,68 +129,95 @@ class _FillTrial(NamedTuple):
 
 
 class _Chooser:
-    """For the target of `image`, and of any other image that shares it."""
+    """For the target of one image."""
 
-    def __init__(self, probe: Probe, image: int) -> None:
-        self.probe, self.image = probe, image
-        real = len(probe.reference)
-        others = self._lacking(range(real))
+    def __init__(self, probe: Probe, image: int, scale: Scale) -> None:
+        self.probe, self.image, self.scale = probe, image, scale
+        self.own = ~probe.oracle.twins[image][0]
+        self.donors: list[int | Pattern] = []
+
+    def first(self, fill: float | None) -> Search[Choice]:
+        real = range(len(self.probe.reference))
+        others = yield from self._lacking(real)
         self.donors = others if len(others) >= FEWEST_DONORS else []
-        self.carriers = [each for each in range(real) if each not in others][:CARRIERS]
-        self._trial, self._best_fill = cache(self._try), cache(self._best)
-        self.contents = [*self.donors, *range(real, real + DISCS)][:DISCS]
+        if fill is None or (yield from self._leads([Picture(None, fill)]))[0] > TIE:
+            carriers = [each for each in real if each not in others][:CARRIERS]
+            best = yield from self._best(carriers or [self.own])
+            fill = best if fill is None or not (yield from self._try(best)).leans else fill
+            if (yield from self._try(fill)).blank_gives and (choice := (yield from self.pattern())):
+                return choice
+        return (yield from self._with_donors(fill))
 
-    def choose(self, image: int, fill: float | None) -> Choice:
-        if fill is None or self._leads([Picture(None, fill)])[0] > TIE:
-            best = self._best_fill(tuple(self.carriers or [~self.probe.oracle.twins[image][0]]))
-            fill = best if fill is None or not self._trial(best).leans else fill
+    def pattern(self) -> Search[Choice | None]:
+        if self.probe.oracle.reader.contest.has_own_bar:  # no pattern speaks against a box
+            return None
+        leads: dict[Pattern, float] = {}
+        for start in range(DISCS, DISCS + MOST_SCREENED, SCREENED_AT_ONCE):
+            some = self._patterns(range(start, start + SCREENED_AT_ONCE))
+            blanks = yield from self._leads([Picture(None, each) for each in some])
+            leads |= {each: lead for each, lead in zip(some, blanks, strict=True) if lead < 0}
+            if sum(each < CLEAR_LEAD for each in leads.values()) >= PATTERNS_TRIED:
+                break
+        tried = sorted(leads, key=lambda each: abs(leads[each] - SAFE_LEAD))[:PATTERNS_TRIED]
+        if not tried:
+            return None
+        results = yield from together(self._judged(each, [self.own]) for each in tried)
+        costs = [trial.cost + drowned for trial, drowned in results]
+        return (yield from self._with_donors(tried[costs.index(min(costs))]))
+
+    @property
+    def _contents(self) -> list[int | Pattern]:
+        return [*self.donors, *self._patterns(range(DISCS))][:DISCS]
+
+    def _patterns(self, numbers: range) -> list[Pattern]:
+        first = self.probe.oracle.masker.seed * (DISCS + MOST_SCREENED)
+        return [Pattern(first + each, *self.scale) for each in numbers]
+
+    def _with_donors(self, fill: float | Pattern) -> Search[Choice]:
         donors, lucky = self.donors[:MOST_DONORS], 1
-        if not donors and self._trial(fill).leans:
+        if not donors and (isinstance(fill, Pattern) or (yield from self._try(fill)).leans):
             # Made-up content may hold real evidence by chance, so it takes most to make luck.
-            donors = self._lacking(self.contents)[:MOST_DONORS]
+            donors = (yield from self._lacking(self._contents))[:MOST_DONORS]
             donors, lucky = donors * (len(donors) >= FEWEST_DONORS), len(donors) // 2 + 1
         return Choice(fill, list(map(self.probe.content, donors)), lucky)
 
-    def _best(self, carriers: Sequence[int]) -> float:
-        zero, others = self._trial(0.0), greys(self.probe.scale)
+    def _best(self, carriers: Sequence[int]) -> Search[float]:
+        zero, others = (yield from self._try(0.0)), greys(self.scale)
         if not zero.leans:
             if not zero.is_deaf:
                 return 0.0
             needed = LIVELIER * max(zero.reaction, LEAST_REACTION)
-            others = [fill for fill in others if self._trial(fill).reaction > needed]
+            trials = yield from together(map(self._try, others))
+            others = [x for x, trial in zip(others, trials, strict=True) if trial.reaction > needed]
         costs = {}
         for fill in [*others, 0.0] if others else []:
-            trial, drowned = self._trial(fill), self._drowned(fill, carriers)
+            trial, drowned = yield from self._judged(fill, carriers)
             if fill and trial.is_good and not drowned:
                 return fill
             # A class may need both halves, so no cost outweighs a blank that gives it.
             costs[fill] = trial.blank_gives, trial.cost + drowned, abs(fill)
         return min(costs, key=costs.__getitem__, default=0.0)
 
-    def _drowned(self, fill: float, carriers: Sequence[int]) -> float:
+    def _judged(self, fill: float | Pattern, carriers: Sequence[int]) -> Search[list]:
+        return together([self._try(fill), self._drowned(fill, carriers)])  # type: ignore[misc]
+
+    def _drowned(self, fill: float | Pattern, carriers: Sequence[int]) -> Search[float]:
         """By how much the better half of an image that has the target fails to give it."""
-        halves = [self._leads([Picture(each, fill, half) for half in (0, 1)]) for each in carriers]
-        return fmean([max(-max(leads), 0) for leads in halves])
+        leads = yield from self._leads([Picture(x, fill, y) for x in carriers for y in (0, 1)])
+        return float(-np.reshape(leads, (-1, 2)).max(1).clip(max=0).mean())
 
-    def _try(self, fill: float) -> _FillTrial:
-        pictures = [Picture(each, fill) for each in (None, *self.contents)]
-        blank, *leads = self._leads(pictures)
-        giving = sum(lead > TIE for lead in leads)
-        scores = self.probe.scores(self.image, pictures[1:])
-        logits, _ = self.probe.oracle.reader.logits(scores, self._rows(scores))
-        logits = logits.log_softmax(1).clamp(min=-50)  # a class that is switched off has no say
-        reaction = (logits - logits.mean(1, keepdim=True)).std(0).mean().nan_to_num(0)
-        return _FillTrial(blank > TIE, giving, fmean(leads), float(reaction))
+    def _try(self, fill: float | Pattern) -> Search[_FillTrial]:
+        pictures = [Picture(each, fill) for each in (None, *self._contents)]
+        values = yield from self.probe.read(self.image, pictures)
+        leads, logits = values[1:, 0], values[1:, 1:]
+        reaction = np.nan_to_num((logits - logits.mean(1, keepdims=True)).std(0, ddof=1).mean())
+        giving = int((leads > TIE).sum())
+        return _FillTrial(bool(values[0, 0] > TIE), giving, float(leads.mean()), float(reaction))
 
-    def _lacking(self, contents: Sequence[int]) -> list[int]:
+    def _lacking(self, contents: Sequence[int | Pattern]) -> Search[list[int | Pattern]]:
         """Those that do not give the target when whole."""
-        leads = self._leads([Picture(each, None) for each in contents]) if contents else []
+        leads = (yield from self._leads([Picture(x, None) for x in contents])) if contents else []
         return [each for each, lead in zip(contents, leads, strict=True) if lead < 0]
 
-    def _leads(self, pictures: Sequence[Picture]) -> list[float]:
-        scores = self.probe.scores(self.image, pictures)
-        leads = self.probe.oracle.lead_and_odds(scores, self._rows(scores))[:, 0]
-        return leads.nan_to_num(BROKEN_LEAD).tolist()  # a fill that breaks the model is no good
-
-    def _rows(self, scores: Tensor) -> Tensor:
-        return torch.full((len(scores),), self.image, device=scores.device)
+    def _leads(self, pictures: Sequence[Picture]) -> Search[list[float]]:
+        return (yield from self.probe.read(self.image, pictures))[:, 0].tolist()

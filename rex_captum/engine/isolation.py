@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -82,8 +83,10 @@ class IsolatedModel:
     def __init__(self, forward: Callable[..., Any], device: torch.device) -> None:
         self._forward = forward
         self.device = device
+        self.owner = id(getattr(forward, "module", forward))  # which its wrappers share
         self._undo = ExitStack()
         self._adopted: set[int] = set()
+        self._buffers: list[tuple[nn.Module, str, torch.Tensor]] = []
         self._has_run = False
         self.lineage = Lineage()  # of the first call's output
         self.is_compiled = hasattr(forward, "_torchdynamo_orig_callable")
@@ -93,6 +96,7 @@ class IsolatedModel:
         self._undo.enter_context(torch.no_grad())
         # Or a training step around us would reuse casts of the weights that have no gradients.
         self._undo.callback(torch.clear_autocast_cache)
+        self._undo.callback(_restore_buffers, self._buffers)
         for owner in (self._forward, getattr(self._forward, "__self__", None)):
             if isinstance(owner, nn.Module):
                 self._adopt(owner)
@@ -144,11 +148,17 @@ class IsolatedModel:
             # Quantisation observers update their buffers in eval mode too.
             for name, buffer in module.named_buffers(recurse=False):
                 if buffer.layout == torch.strided and not nn.parameter.is_lazy(buffer):
-                    self._undo.callback(_restore_buffer, module, name, buffer.clone())
+                    self._buffers.append((module, name, buffer.clone()))
 
 
-def _restore_buffer(module: nn.Module, name: str, saved: torch.Tensor) -> None:
-    buffer = getattr(module, name)
-    # Writing to an unchanged buffer would break a backward pass that is still to come.
-    if not torch.equal(buffer, saved):
-        buffer.resize_as_(saved).copy_(saved)
+def _restore_buffers(saved: list[tuple[nn.Module, str, torch.Tensor]]) -> None:
+    """Writing to an unchanged buffer would break a backward pass that is still to come."""
+    for device in {before.device for *_, before in saved}:
+        pairs = [(getattr(x, name), before) for x, name, before in saved if before.device == device]
+        changed = [
+            (now != before).any() if now.shape == before.shape else before.new_ones((), dtype=bool)
+            for now, before in pairs
+        ]
+        # In one list, since each comparison by itself would wait for the device.
+        for now, before in compress(pairs, torch.stack(changed).tolist()):
+            now.resize_as_(before).copy_(before)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,23 +36,23 @@ def greys(scale: Scale) -> list[float]:
     return [fill for each in GREYS if (fill := scale.centre + scale.unit * each)]
 
 
-@lru_cache(maxsize=1)
-def pictures(count: int, shape: tuple[int, ...], seed: int) -> Tensor:
-    """Overlapping ellipses with some grain, which have edges as photos do: (count, *shape)."""
-    generator = torch.Generator().manual_seed(seed)
+class Pattern(NamedTuple):
+    """Overlapping ellipses with some grain, which have edges as photos do."""
 
-    def normal(*size: int) -> Tensor:
-        return torch.randn(size, generator=generator, dtype=torch.float32)
+    seed: int
+    centre: float
+    unit: float
 
-    channels, *spatial = shape
-    flat = (1,) * len(spatial)
-    made = 0.8 * normal(count, 1, *flat).expand(count, *shape)
-    colourful = torch.rand(count, 1, *flat, generator=generator, dtype=torch.float32) ** 2
-    for _ in range(SHAPES):
-        centres, radii = torch.rand(2, count, len(spatial), generator=generator).float()
-        colour = normal(count, 1, *flat) + colourful * normal(count, channels, *flat)
-        made = torch.where(_ellipses(centres, 0.04 + 0.35 * radii, spatial), colour, made)
-    return (made + GRAIN * normal(count, 1, *spatial)).clamp(-2, 2)
+    def pixels(self, shape: Sequence[int]) -> Tensor:
+        rng, (channels, *spatial) = np.random.default_rng(self.seed), shape
+        centres, radii = torch.from_numpy(rng.random((2, SHAPES, len(spatial)), "f4"))
+        layers = _ellipses(centres, 0.04 + 0.35 * radii, spatial)[:, 0]
+        top = (layers * torch.arange(1, SHAPES + 1).byte().view(-1, *[1] * len(spatial))).amax(0)
+        colours = rng.normal(size=SHAPES + 1) + rng.random() ** 2 * rng.normal(
+            size=(channels, SHAPES + 1)
+        )
+        made = colours.astype("f4")[:, top.numpy()] + GRAIN * rng.standard_normal(spatial, "f4")
+        return self.centre + self.unit * torch.from_numpy(made).clamp(-2, 2).contiguous()
 
 
 def discs(count: int, spatial: tuple[int, ...], seed: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Makes masked images on the inputs' device."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -27,10 +27,13 @@ class Fill:
 class Masker:
     """Applies a removal so that one image and mask always give the same picture."""
 
-    def __init__(self, images: Tensor, removal: Removal, seed: int) -> None:
-        self.images, self.removal, self.seed = images, removal, seed % 2**64
+    def __init__(self, images: Tensor, removal: Removal | Tensor, seed: int) -> None:
+        self.images, self.seed = images, seed % 2**64
+        self.removal: Any = removal
         self.fill: Tensor | None = None
-        if isinstance(removal, Fill):
+        if isinstance(removal, Tensor):
+            self.fill = removal
+        elif isinstance(removal, Fill):
             fill = removal.fill(images, torch.Generator().manual_seed(self.seed))
             self.fill = checked_baselines(fill, images)
         else:

@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -16,10 +16,12 @@ from .batching import Draw, Q, Runner
 from .masking import Masker
 from .superpixels import Superpixels
 from .target import Ends, Reader, Target
-from .tensors import NotFinite, take, to_device, to_host
+from .tensors import NotFinite, on_host, take, to_device, to_host
 
 # From the reader, scores and their image numbers to one value a row.
 Measure: TypeAlias = Callable[[Reader, Tensor, Tensor], Tensor]
+Blanks: TypeAlias = Literal["each", "shared", "none"]
+FREE_ROWS = 256
 
 
 class Oracle:
@@ -28,7 +30,8 @@ class Oracle:
     Args:
         asked: One target for each image, all of one kind.
         verdict: What stands in for the target's lead.
-        reads_blank: Otherwise the whole image stands in, which is enough to predict.
+        blanks: Whether to read each image's, one for all images on a fill, or none. Then the
+            whole image stands in, which is enough to predict.
         sources: Equal for rows that are one image, asked about for several targets.
 
     Attributes:
@@ -44,7 +47,7 @@ class Oracle:
         asked: Sequence[Target],
         config: REXConfig,
         verdict: Measure | None = None,
-        reads_blank: bool = True,
+        blanks: Blanks = "each",
         sources: Sequence[int] | None = None,
     ) -> None:
         self.runner, self.masker, self.superpixels = runner, masker, superpixels
@@ -52,14 +55,15 @@ class Oracle:
         self._pool = self.images  # and after them any donors
         self._donors: Sequence[Sequence[int]] = [()] * len(self.images)
         self._sources = sources or range(len(self.images))
-        self.twins = twins_of(self._sources, masker.fill)
-        step = 1 + reads_blank
+        self._group_twins(blanks == "shared")
+        step = 1 if blanks == "none" else 2
         scores = self._end_scores([superpixels.grid.whole, 0][:step])
         self.whole_scores = scores[::step]
         lineage = runner.model.isolated.lineage
         ends = Ends(scores[::step], scores[step - 1 :: step], lineage, superpixels.spatial)
         self.reader = type(asked[0]).reader(asked, ends, config)
-        self.ends = list(zip(*map(self._end_readings, ends[:2]), strict=True))
+        readings = self._end_readings(scores, step)
+        self.ends = list(zip(readings[::step], readings[step - 1 :: step], strict=True))
 
     def refilled(self, masker: Masker, donors: Sequence[Sequence[Tensor]]) -> "Oracle":
         """An oracle for the same images and targets on other fills.
@@ -71,15 +75,22 @@ class Oracle:
         distinct = {id(each): each for some in donors for each in some}
         rows = {key: row for row, key in enumerate(distinct, len(self.images))}
         other.masker, other._donors = masker, [[rows[id(x)] for x in some] for some in donors]
-        other.twins = twins_of(self._sources, masker.fill)
+        other._group_twins(shares_blanks=True)
         if distinct:
             other._pool = torch.cat([self.images, torch.stack(list(distinct.values()))])
-        if masker.fill is None or masker.fill.any():
-            blanks = other._end_readings(other._end_scores([0]))
-            other.ends = [
-                (whole, blank) for (whole, _), blank in zip(self.ends, blanks, strict=True)
-            ]
+        blanks = other._end_readings(other._end_scores([0]))
+        other.ends = [(whole, blank) for (whole, _), blank in zip(self.ends, blanks, strict=True)]
         return other
+
+    def _group_twins(self, shares_blanks: bool) -> None:
+        fill, count = self.masker.fill, len(self.images)
+        fills: list[object] = [None] * count
+        if fill is not None and len(fill) > 1:
+            fills = [hash(each.tobytes()) for each in on_host(fill).numpy()]
+        self.twins = twins_of(self._sources, fills)
+        # A blank shows nothing of its image, so one serves all that have its fill.
+        is_shared = shares_blanks and fill is not None and not self.runner.model.has_rows
+        self._blank_twins = twins_of([0] * count, fills) if is_shared else self.twins
 
     @property
     def precision(self) -> str:
@@ -91,6 +102,17 @@ class Oracle:
         if running and not (self.images.is_cuda and running == 1 and 2 * waiting >= sizes.most):
             return 0
         return sizes.next_call(waiting)
+
+    def ahead(self, questions: list[tuple[int, Region]]) -> list[tuple[int, Region]]:
+        """An accelerator runs a few more rows for nothing, so it gets each region's donors too."""
+        grid, asked = self.superpixels.grid, set(questions)
+        room = 0 if self.images.is_cpu else min(self.runner.sizes.most, FREE_ROWS) - len(questions)
+        extra = dict.fromkeys(
+            (image, region & grid.whole | (donor + 1) << grid.size)
+            for image, region in sorted(questions, key=lambda each: each[1] <= grid.whole)
+            for donor in range(len(self._donors[image]) * (room > 0))
+        )
+        return [each for each in extra if each not in asked][:room]
 
     def submit(self, questions: list[tuple[int, Region]]) -> Callable[[], list[Reading]]:
         """Each question is an image's number and the region to keep of it."""
@@ -132,7 +154,8 @@ class Oracle:
         return values
 
     def _end_scores(self, regions: list[Region]) -> Tensor:
-        asked = [(each[0], region) for each in self.twins for region in regions]
+        pairs = zip(self.twins, self._blank_twins, strict=True)
+        asked = [((x if region else y)[0], region) for x, y in pairs for region in regions]
         places = {question: at for at, question in enumerate(dict.fromkeys(asked))}
         questions = list(places)
         calls = self.runner.run(questions, self._draw_regions)
@@ -144,9 +167,9 @@ class Oracle:
             raise _not_finite(image, masked=not region)
         return scores if len(asked) == len(places) else scores[[places[each] for each in asked]]
 
-    def _end_readings(self, scores: Tensor) -> list[Reading]:
-        values = self.lead_and_odds(scores, torch.arange(len(scores), device=scores.device))
-        return readings_of(values)
+    def _end_readings(self, scores: Tensor, each: int = 1) -> list[Reading]:
+        images = torch.arange(len(scores), device=scores.device) // each
+        return readings_of(self.lead_and_odds(scores, images))
 
     def _start(self, questions: list, draw: Draw[Q], measure: Measure) -> Callable[[], np.ndarray]:
         calls = self.runner.run(questions, draw)
@@ -188,21 +211,12 @@ def readings_of(values: np.ndarray | Tensor) -> list[Reading]:
     return [Reading(*row) for row in values.tolist()]
 
 
-def twins_of(sources: Sequence[int], fill: Tensor | None) -> list[list[int]]:
+def twins_of(sources: Sequence[int], fills: Sequence[object]) -> list[list[int]]:
     """For each row, all that are the same image on the same fill."""
-    groups: dict[int, list[list[int]]] = defaultdict(list)
-    twins = []
-    for row, source in enumerate(sources):
-        alike = (
-            each
-            for each in groups[source]
-            if fill is None or len(fill) == 1 or torch.equal(fill[each[0]], fill[row])
-        )
-        if not (group := next(alike, [])):
-            groups[source].append(group)
-        group.append(row)
-        twins.append(group)
-    return twins
+    groups: dict[object, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys := list(zip(sources, fills, strict=True))):
+        groups[key].append(row)
+    return [groups[key] for key in keys]
 
 
 def _not_finite(image: int, masked: bool) -> NotFinite:

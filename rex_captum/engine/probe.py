@@ -1,91 +1,131 @@
-"""Shows the model discs of other content on flat fills, for `fills` to choose by."""
+"""Shows the model discs of other content on fills, for `fills` to choose by."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..search.rounds import Search, together
 from . import made_up
 from .batching import is_out_of_memory
-from .made_up import Scale
+from .made_up import Pattern
 from .oracle import Oracle
+from .tensors import to_device
 
+T = TypeVar("T")
 DISCS = 8
+BROKEN_LEAD = 1000.0  # a fill that breaks the model is no good
 
 
 class Picture(NamedTuple):
-    """A disc of some content on a fill. Either alone is the whole content, or the blank."""
+    """A disc of some content on a fill. Either alone is the whole content, or the blank.
 
-    content: int | None
-    fill: float | None
-    half: int | None = None  # shows that half of the content, and not a disc
+    Attributes:
+        content: The number of a reference image, or ~k for the image being explained at row k.
+        half: Shows that half of the content, and not a disc.
+    """
+
+    content: int | Pattern | None
+    fill: float | Pattern | None
+    half: int | None = None
 
 
 class Probe:
-    """Keeps the model's scores, so that all targets share the passes.
+    """All images share its model calls, and all targets its passes."""
 
-    Contents are numbered: first the reference images, then the made-up ones. The image being
-    explained at row k is ~k.
-    """
-
-    def __init__(self, oracle: Oracle, reference: Tensor | None, scale: Scale) -> None:
-        self.oracle, self.scale = oracle, scale
+    def __init__(self, oracle: Oracle, reference: Tensor | None) -> None:
+        self.oracle = oracle
         self.reference = oracle.images[:0] if reference is None else reference
-        self._contents = dict(enumerate(self.reference))
-        self._scores: dict[Picture, Tensor] = {}
+        self._contents: dict[int | Pattern, Tensor] = dict(enumerate(self.reference))
+        # With other arguments of its own, each image has a model of its own.
+        has_rows = oracle.runner.model.has_rows
+        self._owners = [each[0] * has_rows for each in oracle.twins]
+        keys = list(zip(self._owners, oracle.reader.targets, strict=True))
+        firsts = {key: row for row, key in reversed(list(enumerate(keys)))}
+        self._readers = [firsts[key] for key in keys]
+        self._scores: dict[tuple[int, Picture], Tensor] = {}
+        self._values: dict[tuple[int, Picture], np.ndarray] = {}
+        self._asked: dict[tuple[tuple[int, Picture], ...], None] = {}
 
-    def scores(self, image: int, pictures: Sequence[Picture]) -> Tensor:
-        new = [each for each in pictures if each not in self._scores]
+    def run(self, searches: Iterable[Search[T]]) -> list[T]:
+        team = together(searches)
         try:
-            rows = self._run(image, new)
+            while True:
+                next(team)
+                self._answer()
+        except StopIteration as finished:
+            return finished.value
+
+    def read(self, image: int, pictures: Sequence[Picture]) -> Search[np.ndarray]:
+        """A row for each: the lead of the image's target, and then all the logits."""
+        keys = [(self._readers[image], each) for each in pictures]
+        if new := tuple(each for each in keys if each not in self._values):
+            self._asked[new] = None
+            yield
+        return np.stack([self._values[each] for each in keys])
+
+    def _answer(self) -> None:
+        groups, self._asked = list(self._asked), {}
+        asked = list(dict.fromkeys(each for group in groups for each in group))
+        self._show(asked, groups)
+        scores = torch.stack([self._scores[self._owners[row], each] for row, each in asked])
+        rows = to_device(np.array([row for row, _ in asked]), scores.device)
+        leads = self.oracle.lead_and_odds(scores, rows)[:, :1].nan_to_num(BROKEN_LEAD)
+        logits, _ = self.oracle.reader.logits(scores, rows)
+        logits = logits.log_softmax(1).clamp(min=-50)  # a class that is switched off has no say
+        self._values.update(zip(asked, torch.cat([leads, logits], 1).cpu().numpy(), strict=True))
+
+    def _show(self, asked: Sequence[tuple[int, Picture]], groups: Sequence[Sequence] = ()) -> None:
+        def draw(some: list[tuple[int, Picture]]) -> tuple[Tensor, Tensor]:
+            batch = torch.stack([self._drawn(each) for _, each in some])
+            return to_device(np.array([row for row, _ in some]), batch.device), batch
+
+        keys = dict.fromkeys((self._owners[row], each) for row, each in asked)
+        new = [each for each in keys if each not in self._scores]
+        try:
+            rows = [x for _, scores in self.oracle.runner.run(new, draw) for x in scores.clone()]
+            self._scores.update(zip(new, rows, strict=True))
         except Exception as error:
             # Some models refuse content like none that they know. That fill is then no good.
-            if is_out_of_memory(error) or not self._fails(image, new):
+            if is_out_of_memory(error):
                 raise
-            rows = [torch.full_like(self.oracle.whole_scores[0], torch.nan)] * len(new)
-        self._scores.update(zip(new, rows, strict=True))
-        return torch.stack([self._scores[each] for each in pictures])
+            for group in groups:
+                self._show(group)
+            broken = torch.full_like(self.oracle.whole_scores[0], torch.nan)
+            self._scores = dict.fromkeys(new, broken) | self._scores
 
-    def _run(self, image: int, pictures: list[Picture]) -> list[Tensor]:
-        def draw(some: list[Picture]) -> tuple[Tensor, Tensor]:
-            batch = torch.stack(list(map(self._drawn, some)))
-            return torch.full((len(some),), image, device=batch.device), batch
+    def content(self, name: int | Pattern) -> Tensor:
+        """Always the same tensor for one name."""
+        if name not in self._contents:
+            self._contents[name] = self._pixels(name)
+        return self._contents[name]
 
-        return [
-            row for _, scores in self.oracle.runner.run(pictures, draw) for row in scores.clone()
-        ]
-
-    def _fails(self, image: int, pictures: list[Picture]) -> bool:
-        with suppress(Exception):
-            self._run(image, pictures)
-            return False
-        return True
-
-    def content(self, number: int) -> Tensor:
-        if number < 0:
-            return self.oracle.images[~number]
-        if number not in self._contents:
-            like = self.oracle.images[0]
-            made = made_up.pictures(DISCS, tuple(like.shape), self.oracle.masker.seed)
-            standard = made[number - len(self.reference)].to(like)
-            self._contents[number] = self.scale.centre + self.scale.unit * standard
-        return self._contents[number]
+    def _pixels(self, name: int | Pattern) -> Tensor:
+        if name in self._contents:
+            return self._contents[name]
+        images = self.oracle.images
+        return (
+            name.pixels(images.shape[1:]).to(images) if isinstance(name, Pattern) else images[~name]
+        )
 
     def _drawn(self, picture: Picture) -> Tensor:
+        content, fill, half = picture
+        if fill is None:
+            return self.content(content)  # type: ignore[arg-type]
+        if content is None and isinstance(fill, Pattern):  # most are shown only once
+            return self._pixels(fill)
         like = self.oracle.images[0]
-        if picture.content is None:
-            return torch.full_like(like, picture.fill or 0)
-        content = self.content(picture.content)
-        if picture.fill is None:
-            return content
-        if picture.half is not None:
-            halved = content.clone()
-            halved.tensor_split(2, -1)[1 - picture.half].fill_(picture.fill)
-            return halved
-        return torch.where(self._discs[picture.content % DISCS], content, picture.fill)
+        blank = self.content(fill) if isinstance(fill, Pattern) else torch.full_like(like, fill)
+        if content is None:
+            return blank
+        if half is None:
+            number = content.seed if isinstance(content, Pattern) else content
+            return torch.where(self._discs[number % DISCS], self.content(content), blank)
+        across = torch.arange(like.shape[-1], device=like.device)
+        return torch.where((2 * across < len(across)) ^ bool(half), self.content(content), blank)
 
     @cached_property
     def _discs(self) -> Tensor:

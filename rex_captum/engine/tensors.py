@@ -34,6 +34,11 @@ def to_host(tensor: Tensor) -> Callable[[], np.ndarray]:
     return wait
 
 
+def on_host(tensor: Tensor) -> Tensor:
+    """In a precision that NumPy has."""
+    return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32))
+
+
 def take(images: Tensor, rows: Tensor) -> Tensor:
     """A copy of some rows, channels-last if the source is."""
     if not images.is_contiguous() and images.movedim(1, -1).is_contiguous():
@@ -60,8 +65,8 @@ def checked_baselines(baselines: Any, images: Tensor) -> Tensor:
         )
     baselines = plain(baselines) if isinstance(baselines, Tensor) else baselines
     fill = torch.as_tensor(0 if baselines is None else baselines, dtype=images.dtype)
-    fill = broadcastable(fill.detach().to(images.device), images, "baselines")
-    return finite(fill, "baselines", "Use finite values, such as 0.")
+    fill = finite(fill.detach(), "baselines", "Use finite values, such as 0.")
+    return broadcastable(fill.to(images.device), images, "baselines")
 
 
 def is_per_example(extra: Any) -> bool:

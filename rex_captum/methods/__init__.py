@@ -12,8 +12,10 @@ from .surveys import (
     summed,
     with_both_sides,
 )
+from .verification import joined
 
 __all__ = [
     "PRESETS", "REX", "Explainer", "MaskTrial", "Predictions", "RemovalAttribution", "answers_of",
-    "check_preset", "each_or_error", "luck_of", "sized_like", "summed", "with_both_sides",
+    "check_preset", "each_or_error", "joined", "luck_of", "sized_like", "summed",
+    "with_both_sides",
 ]  # fmt: skip

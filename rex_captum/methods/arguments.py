@@ -137,6 +137,19 @@ def checked_masks(masks: Any, images: Tensor) -> list[Tensor]:
     return stacks
 
 
+def checked_earlier(earlier: Any, images: Tensor) -> list[Any]:
+    earlier = [None] * len(images) if earlier is None else list(earlier)
+    shapes = {
+        getattr(each, "masks", torch.empty(0)).shape[1:] for each in earlier if each is not None
+    }
+    if len(earlier) != len(images) or shapes - {images.shape[2:]}:
+        raise ValueError(
+            f"earlier must hold a set or None for each of the {len(images)} images, with masks of "
+            f"their size, {tuple(images.shape[2:])}."
+        )
+    return earlier
+
+
 def checked_reference(
     reference: Any, images: Tensor, channel_axis: int, count: int, seed: int
 ) -> Tensor:

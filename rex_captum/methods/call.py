@@ -1,6 +1,6 @@
 """One call of a method: its checked arguments, its oracle and its searches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +17,10 @@ from ..engine.checks import examine
 from ..engine.isolation import IsolatedModel
 from ..engine.masking import Masker, Removal
 from ..engine.model import Model
-from ..engine.oracle import Oracle
+from ..engine.oracle import Blanks, Oracle
 from ..engine.sharing import Sharing
 from ..engine.superpixels import SuperpixelMaker, Superpixels, for_search
-from ..engine.tensors import checked_baselines, is_per_example
+from ..engine.tensors import is_per_example
 from ..removal import Constant
 from ..search.grid import Region
 from ..search.judge import Ledger
@@ -88,7 +88,7 @@ def open_oracle(
     removal: Removal | None = None,
     make_superpixels: SuperpixelMaker = for_search,
     verdict: Behavior | None = None,
-    reads_blank: bool = True,
+    blanks: Blanks = "each",
 ) -> Iterator[Oracle]:
     """An oracle that has read every image whole and blank. The model is isolated meanwhile."""
     inputs = arguments.checked_inputs(call.inputs)
@@ -111,15 +111,14 @@ def open_oracle(
     with IsolatedModel(forward, images.device) as isolated:
         if removal is None:
             baselines = config.baseline if call.baselines is None else call.baselines
-            removal = Constant(
-                checked_baselines(channels_first(baselines, inputs, axis, "baselines"), images)
-            )
+            removal = Constant(channels_first(baselines, inputs, axis, "baselines"))
         superpixels = make_superpixels(images, segments_of(call, images, axis), config.superpixel)
         model = Model(isolated, extras, type(targets[0]), images.shape[1:], axis)
         masker = Masker(images, removal, config.seed)
-        runner = examine(model, _test_pair(masker, superpixels), inputs.shape, batch_size)
+        pair = _test_pair(masker, superpixels)
+        runner = examine(model, pair, inputs.shape, batch_size)
         lead = None if verdict is None else partial(measure, verdict)
-        yield Oracle(runner, masker, superpixels, targets, config, lead, reads_blank, call.sources)
+        yield Oracle(runner, masker, superpixels, targets, config, lead, blanks, call.sources)
 
 
 def segments_of(call: Call, images: Tensor, channel_axis: int) -> Tensor | None:
@@ -137,20 +136,29 @@ def _test_pair(masker: Masker, superpixels: Superpixels) -> Tensor:
 
 
 def search_all(
-    oracle: Oracle, start: Callable[[int, Ledger], Search[T]], show_progress: bool, spent: int = 0
+    oracle: Oracle,
+    start: Callable[[int, Ledger], Search[T]],
+    show_progress: bool,
+    spent: Mapping[int, int] | None = None,
 ) -> Iterator[tuple[int, Ledger, T]]:
-    """Run `start(image, ledger)` for every image, and yield results as they finish."""
+    """Run `start(image, ledger)` for every image, and yield results as they finish.
+
+    Args:
+        spent: If given, the only images to search, each with the passes that it has had.
+    """
     superpixels = oracle.superpixels
+    spent = spent or dict.fromkeys(range(len(oracle.ends)), 0)
 
-    def searches() -> Iterator[tuple[Ledger, Search[T]]]:
-        for image, (whole, blank) in enumerate(oracle.ends):
-            ledger = Ledger(superpixels.grid, superpixels.live(image), whole, blank, spent)
-            yield ledger, start(image, ledger)
+    def searches() -> Iterator[tuple[int, tuple[Ledger, Search[T]]]]:
+        for image, passes in spent.items():
+            ledger = Ledger(superpixels.grid, superpixels.live(image), *oracle.ends[image], passes)
+            yield image, (ledger, start(image, ledger))
 
-    with progress(len(oracle.ends), show_progress) as bar:
+    with progress(len(spent), show_progress) as bar:
         device: Device = Sharing(oracle) if max(map(len, oracle.twins)) > 1 else oracle
         device = _Counting(device, oracle.runner, bar) if show_progress else device
-        for result in schedule(searches(), device, max(oracle.runner.sizes.most, LEAST_WIDTH)):
+        width = max(oracle.runner.sizes.most, LEAST_WIDTH)
+        for result in schedule(searches(), device, width, oracle.ahead):
             bar.update()
             yield result
 

@@ -25,6 +25,7 @@ from .surveys import (
     summed,
     with_both_sides,
 )
+from .verification import joined
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Explainer:
     def _finished(self, sets: list[ExplanationSet]) -> list[ExplanationSet]:
         def verify(trials: Sequence[MaskTrial]) -> list[Verification]:
             _, images, masks, goals, fills = zip(*trials, strict=True)
-            baselines = None if self.removal else torch.cat(fills)
+            baselines = None if self.removal else joined(fills)
             rex = REX(self.model.network, self.config, removal=self.removal)
             return rex.verify(torch.stack(images).to(self.model.device), masks, baselines, goals)
 

@@ -1,7 +1,8 @@
 """REX as a Captum attribution method."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple
@@ -12,14 +13,13 @@ from torch import Tensor
 
 from ..behavior import Behavior, require_verdict
 from ..config import REXConfig
-from ..engine.fills import MANY_CLASSES, REFERENCE_IMAGES, choose_fills
-from ..engine.masking import Masker
-from ..engine.oracle import Oracle
-from ..engine.tensors import only
-from ..removal import Constant, Removal
-from ..results import ExplanationSet, Sets, Verification
+from ..engine.fills import MANY_CLASSES, REFERENCE_IMAGES, Filled, Fills
+from ..engine.oracle import Blanks, Oracle
+from ..engine.tensors import on_host, only
+from ..removal import Removal
+from ..results import Sets, Verification
 from ..search import algorithm
-from ..search.judge import NO_DONORS, Donors, Ledger
+from ..search.judge import Ledger
 from ..search.rounds import Search
 from ..search.rule import Terms, terms_of
 from ..search.scripted import Scripted, UserSearch
@@ -27,10 +27,11 @@ from ..search.strategy import Floodlights, Strategy
 from ..targets import Box, Target
 from ..targets.anything import AllBoxes
 from ..targets.boxes import THRESHOLD, boxes_in
-from .arguments import checked_reference
+from .arguments import checked_earlier, checked_reference
 from .base import Method, provenance
 from .call import Call, open_oracle, search_all
 from .given_maps import given_maps
+from .searches import Earlier, Searches
 from .verification import completed_by_sets, verify_masks
 
 
@@ -77,7 +78,7 @@ class REX(Method):
         behavior: Behavior | None = None,
         search: UserSearch | None = None,
         reference: Tensor | Literal[False] | None = None,
-        fills: Mapping[int, float] | None = None,
+        fills: Mapping[int, float | None] | None = None,
     ) -> None:
         super().__init__(forward_func, config, removal)
         if behavior is not None:
@@ -100,12 +101,16 @@ class REX(Method):
         show_progress: bool = False,
         *,
         ranking: Any = None,
+        earlier: Sequence[Earlier | None] | None = None,
+        allowance: int | None = None,
     ) -> Sets:
         """A set of explanations for each image. The other arguments are those of `attribute`.
 
         Args:
             ranking: Replaces the ranking phase: a preset's name, a map shaped like `inputs` with
                 or without channels, or a function from (images, targets) to such a map.
+            earlier: For each image, None or its set from an earlier state of the model. Those of
+                its masks that still pass are kept, and only the rest is searched, more briefly.
         """
         call = Call(
             inputs,
@@ -116,7 +121,7 @@ class REX(Method):
             perturbations_per_eval,
             show_progress,
         )
-        return self._explain(call, ranking)
+        return self._explain(call, ranking, earlier, allowance)
 
     def explain_each(
         self,
@@ -183,8 +188,8 @@ class REX(Method):
         if not 0 < threshold < 1:
             raise ValueError(f"threshold must be a score between 0 and 1, not {threshold!r}.")
         call = Call(inputs, target=AllBoxes(0), additional_forward_args=additional_forward_args)
-        with open_oracle(self.forward_func, self.config, call, reads_blank=False) as oracle:
-            return [boxes_in(each, threshold) for each in _on_host(oracle.whole_scores)]
+        with open_oracle(self.forward_func, self.config, call, blanks="none") as oracle:
+            return [boxes_in(each, threshold) for each in on_host(oracle.whole_scores)]
 
     def verify(
         self,
@@ -205,7 +210,8 @@ class REX(Method):
             inputs, baselines, target, additional_forward_args, None, perturbations_per_eval
         )
         call, masks = completed_by_sets(call, masks, self.removal, self.config.channel_axis or 1)
-        with self._open_filled(call) as (oracle, _):
+        with self._open(call, "shared") as unfilled:
+            (oracle, _), _ = self._filled(unfilled, call)
             return verify_masks(oracle, masks, partial(self._terms, oracle))
 
     def predict(
@@ -213,94 +219,64 @@ class REX(Method):
     ) -> Predictions:
         """The model's answers as REX reads them. It checks the model as `explain` does."""
         call = Call(inputs, additional_forward_args=additional_forward_args)
-        with open_oracle(self.forward_func, self.config, call, reads_blank=False) as oracle:
+        with open_oracle(self.forward_func, self.config, call, blanks="none") as oracle:
             reader, scores = oracle.reader, oracle.whole_scores
         logits, _ = reader.logits(scores, torch.arange(len(scores), device=scores.device))
         classes = scores.shape[1] if self.config.multilabel else reader.classes
         return Predictions(
             list(reader.targets),
-            _on_host(scores),
+            on_host(scores),
             classes,
             oracle.precision,
             logits.softmax(1).cpu(),
         )
 
-    def _explain(self, call: Call, ranking: Any) -> Sets:
-        with self._open_filled(call) as (oracle, donors):
-            superpixels, config = oracle.superpixels, self.config
-            removal_given = not self._measures(call)
-            maps, spent = given_maps(ranking, oracle, call, config, removal_given)
+    def _explain(
+        self, call: Call, ranking: Any, earlier: Any = None, allowance: int | None = None
+    ) -> Sets:
+        config, measures = self.config, self._measures(call)
+        with self._open(call) as oracle:
+            earlier = checked_earlier(earlier, oracle.images)
+            filled, fills = self._filled(oracle, call)
+            maps, spent = given_maps(ranking, filled.oracle, call, config, not measures)
             strategy: Strategy = Scripted(self.search) if self.search else Floodlights(config)
-
-            def start(image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
-                given = None if maps is None else superpixels.to_cells(maps[image].numpy(), image)
-                terms, areas = self._terms(oracle, image), superpixels.areas(image)
-                return algorithm.explain(
-                    ledger, terms, areas, given, config, strategy, donors[image]
-                )
-
-            # Copied once, since a copy for each image would wait for the device each time.
-            images = _on_host(oracle.images)
-            fill = None if oracle.masker.fill is None else _on_host(oracle.masker.fill)
-            fill = None if fill is None else fill.expand(len(images), *fill.shape[1:])
-            sets = {}
-            for image, ledger, outcome in search_all(oracle, start, call.show_progress, spent):
-                masks = superpixels.to_pixels(superpixels.grid.to_array(outcome.regions), image)
-                landscape = superpixels.to_pixels(outcome.landscape.astype("f4").ravel(), image)
-                confidences = [ledger.readings[region].confidence for region in outcome.regions]
-                sets[image] = ExplanationSet(
-                    masks=masks,
-                    confidences=torch.tensor(confidences, dtype=torch.float32),
-                    responsibility=landscape if maps is None else _own(maps[image]),
-                    target=oracle.reader.targets[image].index,
-                    goal=oracle.reader.targets[image],
-                    confidence=ledger.whole.confidence,
-                    status=outcome.status,
-                    passes=ledger.passes,
-                    config=config,
-                    image=_own(images[image]),
-                    fill=_seen(oracle, image, masks) if fill is None else _own(fill[image, None]),
-                    precision=oracle.precision,
-                    origin=provenance(self.removal, self._measures(call), ranking),
-                )
-        return Sets(sets[image] for image in range(len(sets)))
+            origin = provenance(self.removal, measures, ranking)
+            searches = Searches(
+                config,
+                strategy,
+                self._terms,
+                maps,
+                earlier,
+                origin,
+                call.show_progress,
+                allowance or math.inf,
+            )
+            return Sets(searches.run(filled, fills, spent))
 
     def _measures(self, call: Call) -> bool:
         return self.removal is None and call.baselines is None and self.config.baseline is None
 
-    @contextmanager
-    def _open_filled(self, call: Call) -> Iterator[tuple[Oracle, list[Donors]]]:
+    def _filled(self, oracle: Oracle, call: Call) -> tuple[Filled, Fills | None]:
         """With measured fills, unless something else is to replace removed pixels."""
-        with self._open(call) as oracle:
-            if not self._measures(call) or oracle.reader.classes >= MANY_CLASSES:
-                yield oracle, [NO_DONORS] * len(oracle.images)
-                return
-            images, seed, given = oracle.images, oracle.masker.seed, self.reference
-            distinct = list(
-                {
-                    source: row for row, source in enumerate(call.sources or range(len(images)))
-                }.values()
-            )
-            axis, reference = oracle.runner.model.channel_axis, None
-            if given is None and len(distinct) >= REFERENCE_IMAGES // 2:
-                given = images[distinct].movedim(1, axis)
-            if given is not None and given is not False:
-                reference = checked_reference(given, images, axis, REFERENCE_IMAGES, seed)
-            choices = choose_fills(oracle, reference, self.fills)
-            fills = [each.fill for each in choices]
-            flat = images.new_tensor(fills).view(-1, *[1] * (images.ndim - 1))
-            filled = oracle.refilled(
-                Masker(images, Constant(flat), seed), [each.donors for each in choices]
-            )
-            yield filled, [Donors(len(each.donors), each.lucky) for each in choices]
+        if not self._measures(call) or oracle.reader.classes >= MANY_CLASSES:
+            return Filled(oracle, {}), None
+        images, seed, given = oracle.images, oracle.masker.seed, self.reference
+        distinct = {source: row for row, source in enumerate(call.sources or range(len(images)))}
+        axis, reference = oracle.runner.model.channel_axis, None
+        if given is None and len(distinct) >= REFERENCE_IMAGES // 2:
+            given = images[list(distinct.values())].movedim(1, axis)
+        if given is not None and given is not False:
+            reference = checked_reference(given, images, axis, REFERENCE_IMAGES, seed)
+        fills = Fills(oracle, reference)
+        return fills.first(self.fills), fills
 
     def _terms(self, oracle: Oracle, image: int) -> Terms:
         whole, blank = oracle.ends[image]
         return terms_of(whole, blank, oracle.reader.contest, self.config)
 
-    def _open(self, call: Call) -> AbstractContextManager[Oracle]:
+    def _open(self, call: Call, blanks: Blanks = "each") -> AbstractContextManager[Oracle]:
         return open_oracle(
-            self.forward_func, self.config, call, self.removal, verdict=self.behavior
+            self.forward_func, self.config, call, self.removal, verdict=self.behavior, blanks=blanks
         )
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
@@ -309,21 +285,3 @@ class REX(Method):
 
         for image, _, landscape in search_all(oracle, start, show_progress):
             yield image, landscape
-
-
-def _seen(oracle: Oracle, image: int, masks: Tensor) -> Tensor:
-    """What the model saw, where the removal depends on the mask."""
-    if not len(masks):
-        return _own(_on_host(oracle.images[:0]))
-    rows = torch.full((len(masks),), image, device=oracle.images.device)
-    return _on_host(oracle.masker(rows, masks[:, None].to(oracle.images)))
-
-
-def _own(view: Tensor) -> Tensor:
-    """A view would keep its whole batch alive, and carry it into every pickle."""
-    return view.clone(memory_format=torch.contiguous_format)
-
-
-def _on_host(tensor: Tensor) -> Tensor:
-    """In a precision that NumPy has."""
-    return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32))

@@ -53,7 +53,7 @@ def answers_of(
     else:
         return Answers(found.scores, found.precision, "scores")
     call = Call(images, target=Digest(0), additional_forward_args=extras)
-    with open_oracle(model, config, call, reads_blank=False) as oracle:
+    with open_oracle(model, config, call, blanks="none") as oracle:
         return Answers(oracle.whole_scores.cpu().float(), oracle.precision, task)
 
 

@@ -1,6 +1,6 @@
 """Tests given masks, for `REX.verify`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -38,9 +38,13 @@ def completed_by_sets(
             raise ValueError(
                 f"The sets were made with the removal {made_with.pop()}. Give it to REX again."
             )
-        fills = torch.broadcast_tensors(*[each.fill for each in sets])
-        call = replace(call, baselines=torch.cat(fills).movedim(1, channel_axis))
+        call = replace(call, baselines=joined([x.fill for x in sets]).movedim(1, channel_axis))
     return call, [each.masks for each in sets]
+
+
+def joined(fills: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Those of some sets as one batch's baselines."""
+    return torch.cat(torch.broadcast_tensors(*fills))
 
 
 def verify_masks(oracle: Oracle, masks: Any, terms: Callable[[int], Terms]) -> list[Verification]:

@@ -1,6 +1,7 @@
 """Algorithm 1 for one image: rank, floodlight, drain, extract."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from .grid import Region
 from .judge import NO_DONORS, Donors, Judge, Ledger, OutOfPasses
 from .landscape import learnt_landscape
 from .responsibility import saliency_landscape
+from .resume import resume
 from .rounds import Search, together
 from .rule import Rule, Status, Terms
 from .strategy import Strategy
 
 ITERATIONS_TO_EXPLAIN = 1
-ITERATIONS_TO_ATTRIBUTE = 12
+ITERATIONS_TO_ATTRIBUTE = 11
 MOST_ITERATIONS = 10_000
 LEVELS_TO_STEER = 2  # the search learns the detail for fewer passes
 
@@ -43,6 +45,8 @@ def explain(
     config: REXConfig,
     strategy: Strategy,
     donors: Donors = NO_DONORS,
+    earlier: Sequence[Region] = (),
+    allowance: float = math.inf,
 ) -> Search[Outcome]:
     """Different explanations, smallest first. `areas` counts the pixels of each cell."""
     status, given = terms.status, landscape is not None
@@ -56,9 +60,10 @@ def explain(
     if not searches:
         return Outcome([], landscape, status)
 
-    judge = Judge(ledger, strategy.rule(terms), config.max_passes or math.inf, donors)
+    judge = Judge(ledger, strategy.rule(terms), config.max_passes or math.inf, donors, allowance)
     finds: list[Find] = []
     with suppress(OutOfPasses):
+        yield from resume(judge, earlier, finds)
         yield from strategy.search(judge, landscape, finds)
         if config.minimal:
             yield from together(minimise(judge, find) for find in finds)

@@ -12,12 +12,15 @@ from .rounds import Search
 # Unless the smallest masks are asked for, a drain keeps up to this much slack, in logits. It also
 # leaves a small find with little slack alone: what more that could lose is mostly noise.
 KEPT_SLACK = 0.5
-LITTLE_SLACK = 1.0
+LITTLE_SLACK = 1.6
 SMALL_SHARE = 0.05
+SPENT_SHARE = 0.4  # counts as small once the allowance is spent
 # A large find is sturdy anyway, and hard to read, so it is drained thoroughly.
 LARGE_SHARE = 0.3
 # The first slab peeled from a side is the region's width over this.
 FIRST_SLAB = 3
+# A delicate find between this share and a large one's gains too little from its thinnest slabs.
+MIDDLING_SHARE = 0.07
 # A cut leaves pieces, which are harder to read, so its slab may move the slack by this share only.
 IDLE_CHANGE = 0.2
 
@@ -34,6 +37,8 @@ def drain(judge: Judge, find: Find, thorough: bool, piece: Region | None = None)
     """Peel a find, or one piece of it, then cut it apart where its middle is not needed."""
     piece = find.region if piece is None else piece
     yield from peel(judge, find, piece, judge.grid.axes, thorough)
+    if not thorough and _is_done(judge, find):
+        return
     if thorough or _is_large(judge, find):
         yield from peel(judge, find, piece, judge.grid.diagonals, thorough)
     worth_cutting = thorough or _is_large(judge, find) or not _is_delicate(judge, find)
@@ -53,14 +58,20 @@ def _is_large(judge: Judge, find: Find) -> bool:
     return find.region.bit_count() > LARGE_SHARE * judge.grid.size
 
 
+def is_sharp(judge: Judge, find: Find) -> bool:
+    """It has nearly all the slack of the whole image."""
+    return math.isclose(find.slack, judge.rule.slack(judge.ledger.whole), rel_tol=0.02)
+
+
 def _is_delicate(judge: Judge, find: Find) -> bool:
-    """It has little slack, and not because the whole image has no more."""
-    whole = judge.rule.slack(judge.ledger.whole)
-    return find.slack < LITTLE_SLACK and not math.isclose(find.slack, whole, rel_tol=0.02)
+    return find.slack < LITTLE_SLACK and not is_sharp(judge, find)
 
 
 def _is_done(judge: Judge, find: Find) -> bool:
-    return find.region.bit_count() <= SMALL_SHARE * judge.grid.size and _is_delicate(judge, find)
+    share = find.region.bit_count() / judge.grid.size
+    if judge.is_spent and not is_sharp(judge, find):
+        return share <= SPENT_SHARE
+    return share <= SMALL_SHARE and _is_delicate(judge, find)
 
 
 def peel(
@@ -78,10 +89,12 @@ def peel(
             first = stop - depth if end else start
             slabs.append(piece & direction.slab(first, first + depth))
         spare = yield from shed(judge, find, slabs, 0 if thorough else _slack_to_keep(judge, find))
+        is_middling = MIDDLING_SHARE < find.region.bit_count() / judge.grid.size <= LARGE_SHARE
+        is_rough = is_middling and not thorough and _is_delicate(judge, find)
         thickness = {
             side: depth if is_spare else depth // 2
             for (side, depth), is_spare in zip(thickness.items(), spare, strict=True)
-            if is_spare or depth > 1
+            if is_spare or depth > (2 if is_rough else 1)
         }
 
 
@@ -113,19 +126,18 @@ def shed(judge: Judge, find: Find, slabs: Sequence[Region], needed: float) -> Se
         [(slack, slab) for slack, slab in zip(slacks, slabs, strict=True) if slack >= needed],
         reverse=True,
     )
-    while spare and (yield from judge.is_luck(region & ~spare[0][1])):
-        del spare[0]
-    if not spare:
-        return [False] * len(slabs)
-    find.region, find.slack = region & ~spare[0][1], spare[0][0]
     # Try as many as would pass if their costs added up, and half as many.
     costs = accumulate([before - slack for slack, _ in spare])
     affordable = sum([before - cost >= needed for cost in costs])
     left = list(accumulate([slab for _, slab in spare], _without, initial=region))
-    smaller = [left[count] for count in (-(-affordable // 2), affordable) if count > 1]
-    for candidate, slack in zip(smaller, (yield from judge.ask(*smaller)), strict=True):
+    smaller = [left[count] for count in (affordable, -(-affordable // 2)) if count > 1]
+    together = zip((yield from judge.ask(*smaller)), smaller, strict=True)
+    # Donors are asked only about the region that would be taken.
+    for slack, candidate in [*together, *[(slack, region & ~slab) for slack, slab in spare]]:
         if slack >= needed and not (yield from judge.is_luck(candidate)):
             find.region, find.slack = candidate, slack
+            break
+        spare = [each for each in spare if region & ~each[1] != candidate]
     return [pair in spare for pair in zip(slacks, slabs, strict=True)]
 
 

@@ -16,6 +16,7 @@ from .rule import Reading, Rule
 # Donors are asked a few at a time, and no more once all of those miss the class by clear logits.
 DONORS_AT_ONCE = 2
 CLEAR_MISS = 2.0
+RANKED_MISS = 0.7  # is enough once it is known which donors come nearest
 
 
 class Donors(NamedTuple):
@@ -47,6 +48,7 @@ class Ledger:
         self.readings: dict[Region, Reading] = {live: whole, 0: blank}
         self.pending: dict[Region, None] = {}  # an ordered set
         self.ran_out = False
+        self.nearest_donors: list[int] = []  # as of the last region that all were asked about
         self._spent = spent
 
     @property
@@ -57,7 +59,9 @@ class Ledger:
         """The model's reading of the image with only each region kept."""
         return self._read([region & self.live for region in regions], limit)
 
-    def read_donors(self, region: Region, donors: range, limit: float) -> Search[list[Reading]]:
+    def read_donors(
+        self, region: Region, donors: Iterable[int], limit: float
+    ) -> Search[list[Reading]]:
         """The same region of other images. The bits above the grid say whose it is."""
         region &= self.live
         return self._read([region | (donor + 1) << self.grid.size for donor in donors], limit)
@@ -96,6 +100,11 @@ class Judge:
     rule: Rule
     limit: float = math.inf
     donors: Donors = NO_DONORS
+    allowance: float = math.inf  # the passes after which a search only finishes what it must
+
+    @property
+    def is_spent(self) -> bool:
+        return self.ledger.passes >= self.allowance
 
     @property
     def grid(self) -> Grid:
@@ -121,13 +130,20 @@ class Judge:
     def is_luck(self, region: Region) -> Search[bool]:
         """Whether the region also gives the class when it is cut from other classes' images."""
         number, lucky = self.donors
+        ledger = self.ledger
+        leads: dict[int, float] = {}
+        order = ledger.nearest_donors or range(number)
+        miss = RANKED_MISS if ledger.nearest_donors else CLEAR_MISS
         for start in range(0, number, DONORS_AT_ONCE):
-            donors = range(start, min(start + DONORS_AT_ONCE, number))
-            readings = yield from self.ledger.read_donors(region, donors, self.limit)
+            donors = order[start : start + DONORS_AT_ONCE]
+            readings = yield from ledger.read_donors(region, donors, self.limit)
+            leads |= {donor: each.lead for donor, each in zip(donors, readings, strict=True)}
             lucky -= sum([each.lead >= 0 for each in readings])
-            is_settled = not 0 < lucky <= number - donors.stop
-            if is_settled or max(each.lead for each in readings) < -CLEAR_MISS:
+            is_settled = not 0 < lucky <= number - len(leads)
+            if is_settled or max(each.lead for each in readings) < -miss:
                 break
+        if len(leads) == number:
+            ledger.nearest_donors = sorted(leads, key=lambda donor: -leads[donor])
         return lucky <= 0
 
     def known_slack(self, region: Region) -> float:

@@ -20,6 +20,8 @@ QUARTERED_LEVELS = 1
 TWO_REFINED_LEVELS = 3
 NEAR_EQUAL = 0.95
 MOST_REFINED = 4
+# Further down, a photo's parts give mostly noise. Only one with this share of the worth is refined.
+SOFT_LEVELS, SHARP_EFFECT = 5, 0.4
 # What a part counts for, beside its responsibility, if it moves the probability but not the label.
 NON_CAUSE = 1.0
 EVENEST_SPLIT = 1e9  # beyond this, the beta distribution's arithmetic overflows
@@ -53,7 +55,7 @@ def refine(
     """One iteration: partition, credit the parts, and go on inside those most to blame."""
     grid = judge.grid
     frontier: list[tuple[Box, Region]] = [(tuple((0, side) for side in grid.shape), judge.live)]
-    level = 0
+    level, sharp = 0, SHARP_EFFECT * judge.rule.worth(judge.ledger.whole)
     while frontier and level < levels:
         partitions = [
             {
@@ -74,7 +76,12 @@ def refine(
                 value = (part.responsibility + NON_CAUSE) * part.effect
                 if value > 0:
                     landscape[tuple(slice(*span) for span in box)] += value / cells.bit_count()
-                if (part.responsibility if has_cause else value > 0) and cells.bit_count() > 1:
+                is_worth = part.effect > sharp or level + 1 < SOFT_LEVELS
+                if (
+                    (part.responsibility if has_cause else value > 0)
+                    and is_worth
+                    and cells.bit_count() > 1
+                ):
                     candidates.append((value, rng.random(), box, context & ~part.witness))
         candidates.sort(reverse=True)
         frontier = [

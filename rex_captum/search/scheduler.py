@@ -22,19 +22,26 @@ class Device(Protocol):
 
 
 def schedule(
-    searches: Iterable[tuple[Ledger, Search[T]]], device: Device, width: int
+    searches: Iterable[tuple[int, tuple[Ledger, Search[T]]]],
+    device: Device,
+    width: int,
+    ahead: Callable[[list[Question]], list[Question]] = lambda _: [],
 ) -> Iterator[tuple[int, Ledger, T]]:
     """Yield each image's number, ledger and result as it finishes, with `width` under way at most.
 
     A search goes on only when all its questions are answered, so it cannot tell how they were
     batched. Questions that do not fill a batch wait for the next, and searches whose answers have
     come prepare their next questions while the device works on others.
+
+    Args:
+        ahead: Given a call's questions, others that may come next and cost nothing to add.
     """
-    unstarted = enumerate(searches)
+    unstarted = iter(searches)
     running: dict[int, tuple[Ledger, Search[T]]] = {}
     waiting: list[Question] = []
-    calls: deque[tuple[list[Question], Callable[[], list[Reading]]]] = deque()
+    calls: deque[tuple[int, list[Question], Callable[[], list[Reading]]]] = deque()
     ready: list[int] = []
+    early: dict[int, dict[Region, Reading]] = {}
     while True:
         while ready or (len(running) < width and (entry := next(unstarted, None))):
             if not ready:
@@ -44,19 +51,25 @@ def schedule(
             ledger, search = running[image := ready.pop()]
             try:
                 next(search)
+                for region in early.get(image, {}).keys() & ledger.pending:
+                    ledger.answer(region, early[image].pop(region))
                 waiting += [(image, region) for region in ledger.pending]
-                if not ledger.pending:  # it paused without a question
+                if not ledger.pending:  # it has no question left
                     ready.append(image)
             except StopIteration as finished:
                 del running[image]
+                early.pop(image, None)
                 ledger.close()
                 yield image, ledger, finished.value
         if not running:
             return
         while waiting and (count := device.room(len(waiting), len(calls))):
-            calls.append((waiting[:count], device.submit(waiting[:count])))
+            questions = waiting[:count] + ahead(waiting[:count])
+            calls.append((count, questions, device.submit(questions)))
             del waiting[:count]
-        questions, readings = calls.popleft()
-        for (image, region), reading in zip(questions, readings(), strict=True):
-            if running[image][0].answer(region, reading):
+        count, questions, readings = calls.popleft()
+        for at, ((image, region), reading) in enumerate(zip(questions, readings(), strict=True)):
+            if at >= count:
+                early.setdefault(image, {})[region] = reading
+            elif running[image][0].answer(region, reading):
                 ready.append(image)

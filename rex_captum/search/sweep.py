@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .drain import Find, drain
+from .drain import Find, drain, is_sharp
 from .extract import without_fragments
 from .floodlight import mean_under_light, sides_of, wraps
 from .grid import Region, to_region
@@ -24,11 +24,11 @@ class Size(NamedTuple):
 
 
 SIZES = (Size(0.025, 10, 8), Size(0.055, 6, 6), Size(0.12, 4, 4), Size(0.25, 3, 4))
-LIGHTS_AFTER_A_FIND = 4
+LIGHTS_AFTER_A_FIND = 3
 # By how many logits a light may fail and still be worth a step aside, or a widening.
 WORTH_A_STEP = 1.7
 WORTH_WIDENING = 1.0
-WIDENED_AT_ONCE = 2
+STEPS_AT_ONCE = 2
 WIDENING = 1.25
 # Beside the logits that nearby lights scored: the weights of the landscape and of free room.
 LANDSCAPE_WEIGHT = 0.4
@@ -73,6 +73,10 @@ class Sweep:
 
     @property
     def wants_more(self) -> bool:
+        # Sharp evidence is cheap to find, and the first lights always look for what is new.
+        is_soft = not all(is_sharp(self.judge, each) for each in self.finds)
+        if self.judge.is_spent and is_soft and any(self.slacks.values()):
+            return False
         regions = (find.region for find in self.finds)
         return len(self.finds) < self.most or len(without_fragments(self.grid, regions)) < self.most
 
@@ -88,12 +92,12 @@ class Sweep:
             widened: set[int] = set()
             centres = self.place(radius, size.lights)
             wider: list[int] = []
-            for _ in range(size.waves):
-                if not (self.wants_more and (centres or wider)):
+            for wave in range(size.waves):
+                if (wave and self.judge.is_spent) or not (self.wants_more and (centres or wider)):
                     break
                 before = len(self.finds)
                 yield from self.shine(centres, wider, radius)
-                wider = self.near_misses(radius, WORTH_WIDENING, WIDENED_AT_ONCE, widened)
+                wider = self.nearest_miss(radius, WORTH_WIDENING, widened)
                 centres = self.step(radius, stepped)
                 if len(self.finds) > before:
                     centres += self.place(radius, LIGHTS_AFTER_A_FIND)
@@ -133,26 +137,26 @@ class Sweep:
         order = np.argsort(-promise, kind="stable")
         return order[(free & (room > 0.5))[order]].tolist()
 
-    def near_misses(self, radius: float, within: float, count: int, used: set[int]) -> list[int]:
-        """The lights that came nearest to passing, of those not yet `used`. They now are."""
+    def nearest_miss(self, radius: float, within: float, used: set[int]) -> list[int]:
+        """The light, if any, that came nearest to passing of those not yet `used`. It now is."""
         slacks, free = self.slacks[radius], self.free
         misses = [
             centre
             for centre, slack in slacks.items()
             if -within < slack < 0 and free >> centre & 1 and centre not in used
         ]
-        used.update(nearest := sorted(misses, key=slacks.__getitem__)[-count:])
+        used.update(nearest := sorted(misses, key=slacks.__getitem__)[-1:])
         return nearest
 
     def step(self, radius: float, stepped: set[int]) -> list[int]:
-        """The neighbours of the nearest miss."""
-        free = self.free
-        return [
+        """The most promising neighbours of the nearest miss."""
+        nearby = {
             centre
-            for miss in self.near_misses(radius, WORTH_A_STEP, 1, stepped)
+            for miss in self.nearest_miss(radius, WORTH_A_STEP, stepped)
             for centre in self.grid.neighbours(miss, round(radius / 3) or 1)
-            if centre not in self.slacks[radius] and free >> centre & 1
-        ]
+            if centre not in self.slacks[radius]
+        }
+        return [x for x in self.by_promise(radius) if x in nearby][:STEPS_AT_ONCE] if nearby else []
 
     def shine(self, centres: list[int], wider: list[int], radius: float) -> Search[None]:
         """Judge a light at each centre, and start to drain those that pass."""

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ..config import REXConfig
 from ..drawing import Channels
-from ..engine import random_state_kept
+from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
 from ..methods import summed
 from .findings import (
@@ -72,6 +72,7 @@ def find_shortcuts(
     return findings
 
 
+@checked_once()
 def audit(
     source: Source,
     class_names: Sequence[str] | None,

@@ -16,7 +16,7 @@ from ..config import REXConfig, checked_config
 from ..drawing import Channels, checked_colours
 from ..drawing.panels import Colours, draw_box, fitted
 from ..drawing.sheets import Figure, Strip, lay_out
-from ..engine import random_state_kept
+from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
 from .evidence import FEWEST_PAIRS, Evidence, Verdict
 from .kinds import Box, Cue, Exhibit, Spot, checked_changes, cue_class
@@ -379,11 +379,11 @@ def with_carriers(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcu
         for examples, images in in_batches(source.scan()):
             total += len(examples)
             for each, carriers in zip(shortcuts, found, strict=True):
-                pixels = Normalisation(each.mean, each.std).to_pixels(images.to(source.device))
+                pixels = Normalisation(each.mean, each.std).to_pixels(images.cpu())
                 spots = [
                     x
                     for some in pixels.split(source.batch(pixels.shape))
-                    for x in each.cue.spot(some)
+                    for x in each.cue.spot(some.to(source.device))
                 ]
                 for example, spot, image in zip(examples, spots, pixels, strict=True):
                     if spot:
@@ -414,9 +414,10 @@ def _thumbnail(pixels: Tensor) -> Tensor:
         max(each * THUMBNAIL_SIDE // max(*pixels.shape[1:], THUMBNAIL_SIDE), 1)
         for each in pixels.shape[1:]
     ]
-    return (255 * adaptive_avg_pool2d(pixels.cpu(), size).clamp(0, 1)).round().byte()  # type: ignore[arg-type]
+    return (255 * adaptive_avg_pool2d(pixels, size).clamp(0, 1)).round().byte()  # type: ignore[arg-type]
 
 
+@checked_once()
 def retest(
     shortcuts: Sequence[Shortcut],
     source: Source,

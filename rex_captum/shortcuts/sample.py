@@ -183,7 +183,7 @@ class Sample:
             rows = [None if isinstance(each, Exception) else each.clone() for each in answers]
             return [tuple(rows[row::count]) for row in range(count)]
 
-        # Many at once, since each call checks the model and then makes batches of its own.
+        # Many at once, since each call isolates the model and then makes batches of its own.
         return self.map(keys, work, max(PIXELS_AT_ONCE // (self.shape[1] * self.shape[2]), 1))
 
     def predictions(self, keys: Sequence[int], *changes: Change) -> list[tuple[int | None, ...]]:

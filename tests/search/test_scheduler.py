@@ -26,7 +26,9 @@ def run(device, width=9):
 
     ledgers = [Ledger(GRID, GRID.whole, read(1), read(0)) for _ in range(20)]
     searches = [(x, search(Judge(x, Rule(0)), random.Random(k))) for k, x in enumerate(ledgers)]
-    return {image: (total, x.passes) for image, x, total in schedule(searches, device, width)}
+    return {
+        image: (total, x.passes) for image, x, total in schedule(enumerate(searches), device, width)
+    }
 
 
 @pytest.mark.parametrize(("batch", "calls", "width"), [(1, 1, 1), (5, 1, 9), (7, 2, 20)])

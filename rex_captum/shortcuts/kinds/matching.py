@@ -70,11 +70,18 @@ class Scanner:
         self._spectra = torch.fft.rfft2(fine, self._fast)
         self._sums = pad(fine.square().sum(1).cumsum(1).cumsum(2), [1, 0, 1, 0])
 
-    def best(self, template: Tensor, scales: Sequence[float] = SCALES) -> list[Match]:
-        """Each image's best match for a piece of `detail`."""
+    def best(
+        self, templates: Sequence[Tensor], scales: Sequence[float] = SCALES
+    ) -> list[list[Match]]:
+        """For each image, its best match for each piece of `detail`."""
+        found = torch.stack([self._best(each.to(self._sums), scales) for each in templates], 1)
+        return [[Match(x, tuple(map(int, box))) for x, *box in row] for row in found.tolist()]  # type: ignore[arg-type]
+
+    def _best(self, template: Tensor, scales: Sequence[float]) -> Tensor:
+        """Each image's score and box. They stay on the device, so that it is not waited for."""
         found = []
         for scale in scales:
-            sized = resized(template.to(self._sums), *(scale * x for x in template.shape[1:]))
+            sized = resized(template, *(scale * x for x in template.shape[1:]))
             height, width = sized.shape[1:]
             if height <= self._extent[0] and width <= self._extent[1]:
                 scores = self._scores(sized)
@@ -82,8 +89,8 @@ class Scanner:
                 column = scores.take_along_dim(row[:, None, None], 1)[:, 0].argmax(1)
                 left, top = column - MARGIN, row - MARGIN
                 corners = torch.stack([left, top, left + width, top + height], 1) * self._factor
-                found.append(zip(score.tolist(), map(tuple, corners.tolist()), strict=True))
-        return [Match(*max(each)) for each in zip(*found, strict=True)]
+                found.append(torch.cat([score[:, None], corners], 1))
+        return (every := torch.stack(found)).take_along_dim(every[..., :1].argmax(0, True), 0)[0]
 
     def _scores(self, template: Tensor) -> Tensor:
         spectrum = torch.fft.rfft2(template, self._fast).conj()
@@ -92,7 +99,7 @@ class Scanner:
             product.addcmul_(self._spectra[:, channel], spectrum[channel])
         inverse = self._inverse_norms(*template.shape[1:])
         overlap = torch.fft.irfft2(product, self._fast)[:, : inverse.shape[1], : inverse.shape[2]]
-        own = float(template.square().sum()) + 1e-12
+        own = template.square().sum() + 1e-12
         return inverse.clamp(max=(LEAST_ENERGY * own) ** -0.5).mul_(overlap).mul_(own**-0.5)
 
     def _inverse_norms(self, height: int, width: int) -> Tensor:

@@ -98,7 +98,7 @@ class Patch(Cue):
         height, width = images.shape[2:]
         return [
             (max(x, 0), max(y, 0), min(r, width), min(b, height)) if score >= self.level else None
-            for score, (x, y, r, b) in Scanner(images).best(self.template)
+            for ((score, (x, y, r, b)),) in Scanner(images).best([self.template])
         ]
 
     def add(self, batch: Batch) -> Tensor:
@@ -225,15 +225,12 @@ def _matches(
 ) -> list[_Matches]:
     own, others = sample.given(target)[: counts[0]], sample.others(target)[: counts[1]]
 
-    def match(batch: Batch) -> Iterator[tuple[Match, ...]]:
-        scanner = Scanner(batch.images)
-        return zip(*[scanner.best(each, scales) for each in templates], strict=True)
-
+    found = sample.map(own + others, lambda batch: Scanner(batch.images).best(templates, scales))
     return [
         _Matches(
             dict(zip(own, each, strict=False)), dict(zip(others, each[len(own) :], strict=True))
         )
-        for each in zip(*sample.map(own + others, match), strict=True)
+        for each in zip(*found, strict=True)
     ]
 
 
@@ -310,12 +307,12 @@ def _elsewhere(sample: Sample, carriers: dict[int, Match], size: Sequence[int]) 
     """The median of places of the patch's size in its carriers, away from it."""
 
     def cut(batch: Batch) -> Iterator[Tensor]:
-        for image, key, draw in zip(batch.images, batch.keys, batch.draws, strict=True):
+        for image, key, draw in zip(batch.images.cpu(), batch.keys, batch.draws, strict=True):
             left, top, *_ = carriers[key].box
             rng, (height, width) = random.Random(draw), image.shape[1:]
             down = top + rng.randint(size[0], max(height - size[0], size[0]))
             across = left + rng.randint(size[1], max(width - size[1], size[1]))
-            yield image.roll((-down, -across), (1, 2))[:, : size[0], : size[1]].cpu().clone()
+            yield image.roll((-down, -across), (1, 2))[:, : size[0], : size[1]].clone()
 
     return torch.stack(sample.map(list(carriers), cut)).median(0).values
 
