@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from . import shortcuts
 from .config import REXConfig
 from .drawing import Channels
-from .engine import random_state_kept
+from .engine import checked_once, random_state_kept
 from .folder import RunFolder, claim, write_table
 from .loading.models import LoadedModel
 from .methods import Explainer, summed
@@ -50,7 +50,7 @@ def audit(
         shortcuts.data_source(model, data, config, subjects, cues, device),
         RunFolder(out),
     )
-    with folder.locked(), random_state_kept(source.device):
+    with folder.locked(), random_state_kept(source.device), checked_once():
         claim(folder.carriers, folder.findings, folder.record_file, folder.report)
         earlier = folder.set_keys()
         if earlier and (not overwrite or folder.load_record().model.get("door") != "Python"):

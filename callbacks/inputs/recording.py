@@ -22,17 +22,23 @@ class Weights:
     def __init__(self, module: nn.Module) -> None:
         self._module = module
         self._saved = {name: each.to("cpu", copy=True) for name, each in self._current()}
+        self._sums = self._summed()
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
         """Writes back those that have changed since, and afterwards undoes that to the bit."""
         with ExitStack() as undo:
-            for name, tensor in self._current():
+            for name, tensor in self._current() if self._summed() != self._sums else ():
                 saved, now = self._saved.get(name), tensor.cpu()
                 if saved is not None and saved.shape == now.shape and not torch.equal(saved, now):
                     undo.callback(tensor.copy_, now.clone())
                     tensor.copy_(saved)
             yield
+
+    def _summed(self) -> list[float]:
+        """Tells of a change without a copy from the device."""
+        sums = [x.sum(dtype=torch.float32) for _, x in self._current() if x.is_floating_point()]
+        return torch.stack([each.to(sums[0].device) for each in sums]).tolist() if sums else []
 
     def _current(self) -> Iterator[tuple[str, Tensor]]:
         for name, each in (*self._module.named_parameters(), *self._module.named_buffers()):

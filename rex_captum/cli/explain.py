@@ -14,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet, Findings, REXConfig, Status
+from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
 from rex_captum.loading.depth import Range, checked_range
 from rex_captum.loading.framing import Framing
@@ -74,7 +75,7 @@ def opened(
     )
     recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range, threshold)
     truths = true_labels(found, paths, model.class_names, classes) if classes else {}
-    with (folder := RunFolder(out)).locked():
+    with (folder := RunFolder(out)).locked(), checked_once():
         results = Results(folder, recipe, found, overwrite, truths)
         shuffled = random.Random(config.seed).sample(list(found.files.values()), len(found.files))
         others = _readable(shuffled, model, given_range)

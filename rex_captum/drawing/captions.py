@@ -51,7 +51,8 @@ def title_of(each: "ExplanationSet", class_names: ClassNames | None = None) -> s
 
 def count_of(each: "ExplanationSet") -> str:
     if each.status is Status.EXPLAINED:
-        return f"{len(each)} explanation{'' if len(each) == 1 else 's'}"
+        faded = ",\non a pattern (faded)" * ("pattern" in each.origin)
+        return f"{len(each)} explanation{'' if len(each) == 1 else 's'}{faded}"
     return f"{len(each) or 'none'}: {each.status.replace('_', ' ').removeprefix('explained ')}"
 
 

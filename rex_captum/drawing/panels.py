@@ -17,6 +17,7 @@ PALETTE = (
     "#E69F00", "#56B4E9", "#009E73", "#F0E442", "#CC79A7",
     "#0072B2", "#D55E00", "#44AA99", "#882255", "#999933",
 )  # fmt: skip
+FADED = 185  # what black becomes
 SUPERSAMPLING = 3  # Pillow draws lines without smoothing
 Channels = float | Sequence[float]
 
@@ -107,11 +108,27 @@ class Panels:
 
     def seen(self) -> list[np.ndarray]:
         """What the model saw under each mask, framed in the mask's colour."""
-        pictures = list(map(self.picture, self.set.masked_images().numpy(), self.set.masks.numpy()))
+        pictures = self.alone()
         for index, picture in enumerate(pictures):
             self.with_place(picture)
             picture[:2] = picture[-2:] = picture[:, :2] = picture[:, -2:] = colour_of(index)
         return pictures
+
+    def alone(self) -> list[np.ndarray]:
+        """A line runs just outside the image's own pixels, and a made-up pattern is faded."""
+        each, pictures = self.set, []
+        for index, (image, mask) in enumerate(zip(each.masked_images(), each.masks, strict=True)):
+            picture = self.picture(image.numpy(), mask.numpy())
+            own = self.own(mask.numpy())
+            if "pattern" in each.origin:
+                picture[~own] = FADED + picture[~own] // 4
+            picture[_around(own, 1).any(0) & ~own] = colour_of(index)
+            pictures.append(picture)
+        return pictures
+
+    def own(self, mask: np.ndarray) -> np.ndarray:
+        """The mask, laid out like its `picture`."""
+        return self.flat(mask.astype("f4")) > 0
 
     def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """A model input as RGB. `mask` says where to look, if not all of it can be shown."""
@@ -147,6 +164,12 @@ class VolumePanels(Panels):
         volume = self.colours(image)
         if mask is None:
             return self.flat(volume)
+        return self._slices(volume, mask)
+
+    def own(self, mask: np.ndarray) -> np.ndarray:
+        return self._slices(mask.astype("f4"), mask) > 0
+
+    def _slices(self, volume: np.ndarray, mask: np.ndarray) -> np.ndarray:
         inside = np.argwhere(mask)
         centre = inside[np.square(inside - inside.mean(0)).sum(1).argmin()]
         return self._side_by_side([volume.take(at, axis) for axis, at in enumerate(centre)])

@@ -32,7 +32,8 @@ _examined: ContextVar[dict[object, tuple[Sizes, bool]] | None] = ContextVar(
 @contextmanager
 def checked_once() -> Iterator[None]:
     """For work in which models do not change. Each is examined once for each kind of input."""
-    token = _examined.set(_examined.get() or {})
+    known = _examined.get()
+    token = _examined.set({} if known is None else known)
     try:
         yield
     finally:

@@ -199,7 +199,7 @@ class _Chooser:
         return min(costs, key=costs.__getitem__, default=0.0)
 
     def _judged(self, fill: float | Pattern, carriers: Sequence[int]) -> Search[list]:
-        return together([self._try(fill), self._drowned(fill, carriers)])  # type: ignore[misc]
+        return together([self._try(fill), self._drowned(fill, carriers)])
 
     def _drowned(self, fill: float | Pattern, carriers: Sequence[int]) -> Search[float]:
         """By how much the better half of an image that has the target fails to give it."""

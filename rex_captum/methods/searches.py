@@ -69,10 +69,10 @@ class Searches:
             given = None if maps is None else superpixels.to_cells(maps[image].numpy(), image)
             choice, before = choices.get(image), self.earlier[image]
             donors = Donors(len(choice.donors), choice.lucky) if choice else NO_DONORS
-            masks = (
-                before.masks.cpu() if before is not None and before.goal == targets[image] else []
-            )
-            regions = [to_region(superpixels.to_cells(x.numpy(), image) > 0.5) for x in masks]
+            regions = []
+            if before is not None and before.goal == targets[image]:
+                cells = [superpixels.to_cells(each.numpy(), image) for each in before.masks.cpu()]
+                regions = [to_region(each > 0.5) for each in cells]
             terms, areas = self.terms(oracle, image), superpixels.areas(image)
             return algorithm.explain(
                 ledger,

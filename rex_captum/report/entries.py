@@ -51,8 +51,8 @@ def _drawn(panels: Panels, album: Album) -> dict[str, Any]:
             "#" + panels.colours(each.fill[0].expand(len(each.image), 1, 1).numpy()).tobytes().hex()
         )
     else:  # the page cannot work out what the model saw
-        for entry, seen, mask in zip(explanations, each.masked_images(), each.masks, strict=True):
-            entry["seen"] = album.add(panels.picture(seen.numpy(), mask.numpy()))
+        for entry, picture in zip(explanations, panels.alone(), strict=True):
+            entry["seen"] = album.add(picture)
     step = max(4 * min(photo.shape[:2]) // album.side, 1)  # a map has little detail
     return {
         "photo": album.add(photo),

@@ -148,7 +148,9 @@ def _made(each: ExplanationSet) -> dict[str, str]:
     if epoch := epoch_in(origin):
         weights.append(f"as validated at {epoch}")
     removal = origin.get("removal") or ("baselines" if "removal" in origin else unknown)
-    if removal == "measured" and each.flat_fill is not None:
+    if "pattern" in origin:
+        removal = "a made-up pattern, which is shown faded"
+    elif removal == "measured" and each.flat_fill is not None:
         removal = f"a measured fill of {each.flat_fill:g}"
     elif removal in ("baselines", unknown) and each.flat_fill is not None:
         removal = f"a flat fill of {each.flat_fill:g}"

@@ -5,7 +5,8 @@ import torch
 from models import Leaning, Planted, assert_same_sets, noise, random_cnn, square
 
 from rex_captum import REX, REXConfig
-from rex_captum.engine.made_up import Scale
+from rex_captum.drawing.panels import Colours, Panels, colour_of
+from rex_captum.engine.made_up import Pattern, Scale
 
 PATCH = Leaning.PATCH
 
@@ -163,3 +164,45 @@ def test_a_class_that_needs_both_halves_keeps_a_fill_that_works(second):
         image[box] = 1
     (found,) = REX(model).explain(image)
     assert [all(mask[box].any() for box in boxes) for mask in found.masks] == [True]
+
+
+def like_scans(images):
+    """Any flat field is "ill". Otherwise only the patch is."""
+    is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.3
+    lead = 8.0 * (is_flat | Leaning.has_patch(images)) - 4
+    return torch.stack([0 * lead, lead], 1)
+
+
+def needs_texture(images):
+    """A flat field over a third of the image drowns the patch."""
+    is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.35
+    lead = 8.0 * (~is_flat & Leaning.has_patch(images)) - 4
+    return torch.stack([0 * lead, lead], 1)
+
+
+@pytest.mark.parametrize("count", [1, 12])
+@pytest.mark.parametrize("model", [like_scans, needs_texture])
+def test_where_no_flat_fill_serves_a_made_up_pattern_does(model, count):
+    images = Leaning.images(count, carriers=3)
+    sets = REX(model).explain(images)
+    assert torch.equal(sets[0].masks, PATCH[None])
+    assert sets[0].flat_fill is None
+    assert all(each.passed.all() for each in REX(model).verify(images, sets))
+    again = REX(model, fills={each.target: each.flat_fill for each in sets}).explain(images)
+    assert_same_sets(again, sets)
+    # It holds nothing of any image: three numbers make it.
+    assert torch.equal(sets[0].fill[0], Pattern(*sets[0].origin["pattern"]).pixels((3, 64, 64)))
+
+
+def test_a_second_search_keeps_within_max_passes():
+    config, image = REXConfig(max_passes=150), Leaning.images(1, carriers=1)
+    assert 100 < REX(needs_texture, config).explain(image)[0].passes <= 150
+
+
+def test_a_picture_tells_the_images_own_pixels_from_the_pattern():
+    (found,) = REX(like_scans).explain(Leaning.images(1, carriers=1))
+    panels = Panels(found, Colours.of([found]), 64)
+    (picture,), photo = panels.alone(), panels.picture(found.image.numpy())
+    assert (picture[PATCH] == photo[PATCH]).all()
+    assert (picture[39, 19:29] == colour_of(0)).all()
+    assert picture[:38].min() >= 185

@@ -30,11 +30,12 @@ function outlined(set) {
   return canvas(set, "The image with its explanations outlined", layer(set, set.photo), lines);
 }
 
-// Framed in its colour, since an outline would hide much of a small one.
+// Its line lies under the photo, since an outline would hide much of a small one.
 function alone(set, each, number) {
   const id = `clip${clips++}`;
   const layers = !set.fill ? [layer(set, each.seen)] : [
     makeSvg("rect", { width: set.size[0], height: set.size[1], fill: set.fill }),
+    makeSvg("path", { d: each.path, fill: "none", stroke: colourOf(number), "stroke-width": 3 }),
     makeSvg("clipPath", { id }, makeSvg("path", { d: each.path })),
     layer(set, set.photo, { "clip-path": `url(#${id})` }),
   ];

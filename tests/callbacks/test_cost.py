@@ -1,0 +1,88 @@
+"""A fit starts each run from the last, within an allowance, and still sees what is new."""
+
+import pytest
+import torch
+from cues import honest, scenes
+from models import Leaning, Planted, assert_sufficient, noise, random_cnn, square
+from torch.utils.data import DataLoader, TensorDataset
+from training import Net, failures, loader, monitor, trainer
+
+from rex_captum import REX, REXConfig, find_shortcuts
+from rex_captum.engine import checks
+
+OLD, NEW = square(4, 4), square(22, 20)
+
+
+class Changes(Net):
+    """It is another model in each epoch. The last stays."""
+
+    def __init__(self, *models):
+        super().__init__()
+        self.models, self.sets = models, []
+
+    def forward(self, images):
+        return self.models[min(self.current_epoch, len(self.models) - 1)](images)
+
+    def on_train_epoch_end(self):
+        self.sets.append(self.trainer.callbacks[0].explanations)
+
+
+@pytest.mark.parametrize(("later", "retained"), [([OLD, NEW], 1), ([NEW], 0)])
+def test_evidence_that_comes_late_shows_in_that_very_run(later, retained):
+    module, callback = Changes(*[Planted([OLD])] * 2, Planted(later)), monitor(1)
+    data = DataLoader(TensorDataset(Planted([OLD, NEW]).image(32, 32)))
+    trainer(callback, max_epochs=4).fit(module, loader(5), data)
+    assert [len(each) for (each,) in module.sets] == [1, 1, len(later), len(later)]
+    assert module.sets[2][0].masks[:, 22:26, 20:24].any()
+    assert [run["retained"] for run in callback.history] == [0, 1, retained, 1]
+    assert callback.history[1]["passes"] < callback.history[0]["passes"]
+
+
+def passes_of(rows, **options):
+    callback = monitor(config=REXConfig(), scan_images=0)
+    module, data = Changes(random_cnn(classes=4)), loader(rows, batch_size=rows)
+    trainer(callback, **options).fit(module, data, DataLoader(TensorDataset(noise(8))))
+    return [run["passes"] for run in callback.history]
+
+
+def test_a_long_epoch_affords_a_whole_search_and_the_last_run_gets_more():
+    (whole,), short = passes_of(5, max_epochs=1), passes_of(5, max_epochs=3)
+    assert passes_of(3000)[0] == whole > 1.5 * short[0]
+    assert short[2] > 1.3 * short[1]
+
+
+def test_earlier_masks_are_verified_on_the_new_model():
+    images, old, new = noise(8), random_cnn(classes=4), random_cnn(classes=4)
+    new[-1].weight.data += 0.3 * noise(1, 16, channels=4)[0]
+    earlier = REX(old).explain(images)
+    sets = REX(new).explain(images, earlier=[None, *earlier[1:]], allowance=30)
+    assert_sufficient(new, images, sets)
+    assert all(each.masks.sum(0).max() == 1 for each in sets)
+    with pytest.raises(ValueError, match="a set or None for each of the 8"):
+        REX(new).explain(images, earlier=earlier[1:])
+
+
+def test_masks_on_a_pattern_are_retained_on_it_and_no_checkpoint_holds_it():
+    def model(images):
+        is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.3
+        lead = 8.0 * (is_flat | Leaning.has_patch(images)) - 4
+        return torch.stack([0 * lead, lead], 1)
+
+    callback, data = monitor(2, scan_images=0), TensorDataset(Leaning.images(2, carriers=2))
+    trainer(callback).fit(Changes(model), loader(5), DataLoader(data))
+    assert (failures(callback), callback.history[1]["retained"]) == ([0, 0], 1)
+    assert all(each.flat_fill is None for each in callback.explanations)
+    assert len(str(callback.state_dict())) < 3000
+
+
+@pytest.mark.parametrize("door", ["function", "callback"])
+def test_an_audit_checks_the_model_once(door, monkeypatch):
+    checked, check = [], checks._Trial.refuse_inconstancy
+    monkeypatch.setattr(checks._Trial, "refuse_inconstancy", lambda *x: checked.append(check(*x)))
+    data = TensorDataset(*scenes(45))
+    if door == "function":
+        assert find_shortcuts(honest, data).judged == 3
+    else:
+        trainer(monitor()).validate(Changes(honest), DataLoader(data, 16))
+    # The callback first works out how the step calls the model.
+    assert len(checked) == (1 if door == "function" else 3)
