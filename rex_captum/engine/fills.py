@@ -76,9 +76,8 @@ class Fills:
         return self._filled(dict(enumerate(choices)))
 
     def on_patterns(self, first: Filled, images: Sequence[int]) -> Filled | None:
-        """For those of the images that had a flat fill, and whose target some pattern lacks."""
-        images = [each for each in images if not isinstance(first.choices[each].fill, Pattern)]
-        choices = self._probe.run(self._choosers[image].pattern() for image in images)
+        """For those of the images whose target some other pattern lacks."""
+        choices = self._probe.run(self._choosers[x].pattern(first.choices[x].fill) for x in images)
         chosen = {image: each for image, each in zip(images, choices, strict=True) if each}
         return self._filled(chosen) if chosen else None
 
@@ -148,7 +147,7 @@ class _Chooser:
                 return choice
         return (yield from self._with_donors(fill))
 
-    def pattern(self) -> Search[Choice | None]:
+    def pattern(self, failed: float | Pattern | None = None) -> Search[Choice | None]:
         if self.probe.oracle.reader.contest.has_own_bar:  # no pattern speaks against a box
             return None
         leads: dict[Pattern, float] = {}
@@ -158,7 +157,10 @@ class _Chooser:
             leads |= {each: lead for each, lead in zip(some, blanks, strict=True) if lead < 0}
             if sum(each < CLEAR_LEAD for each in leads.values()) >= PATTERNS_TRIED:
                 break
-        tried = sorted(leads, key=lambda each: abs(leads[each] - SAFE_LEAD))[:PATTERNS_TRIED]
+        # Where one fill has drowned the evidence, the next speaks less against the target.
+        aim = GOOD_LEAD if failed is None else CLEAR_LEAD
+        tried = sorted((x for x in leads if x != failed), key=lambda x: abs(leads[x] - aim))
+        tried = tried[:PATTERNS_TRIED]
         if not tried:
             return None
         results = yield from together(self._judged(each, [self.own]) for each in tried)

@@ -48,7 +48,7 @@ class Searches:
     allowance: float
 
     def run(self, filled: Filled, fills: Fills | None, spent: int) -> list[ExplanationSet]:
-        """An image that a flat fill leaves without a small explanation is tried on a pattern."""
+        """An image that its fill leaves without a small explanation is tried on another."""
         sets = self._sets(filled, dict.fromkeys(range(len(filled.oracle.images)), spent))
         poor = [x for x, each in sets.items() if _is_poor(each) and each.passes < self.allowance]
         if fills is not None and (second := fills.on_patterns(filled, poor)):
