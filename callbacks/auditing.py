@@ -17,6 +17,7 @@ from .collecting import Collection
 from .inputs.classifier import Classifier
 from .processes import gather
 from .selection import Candidate
+from .state import Cache
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class ValidationSource(shortcuts.Source):
         classifier: Classifier,
         collection: Collection,
         file: ScanFile | None,
-        subjects: Any,
+        cache: Cache,
     ) -> None:
         self._trainer, self._classifier, self._file = trainer, classifier, file
         self._positions, scanned = collection.positions, collection.scanned
@@ -63,8 +64,9 @@ class ValidationSource(shortcuts.Source):
         alike = sorted(key for key in shapes if shapes[key] == self.shape)
         module, config = classifier.module, classifier.options.config
         super().__init__(module, config, module.device, alike, len(alike), collection.classes)
-        self.subjects, self.changes = subjects, classifier.options.cues
-        if isinstance(subjects, shortcuts.SubjectsByRow):
+        self.subjects, self.measures = cache.subjects or self.subjects, cache.measures
+        self.changes = classifier.options.cues
+        if isinstance(subjects := self.subjects, shortcuts.SubjectsByRow):
             loaders = [self._positions.loaders[at] for at in {x.loader for x in scanned.candidates}]
             subjects.check_count(*(len(each.dataset) for each in loaders))
             for key, (each, given) in self._own.items():
@@ -132,13 +134,13 @@ def audit(
     classifier: Classifier,
     collection: Collection,
     file: ScanFile | None,
-    subjects: Any,
+    cache: Cache,
 ) -> Findings:
     """Of a classifier of images. For anything else, nothing is checked."""
     options = classifier.options
     if not collection.scanned.candidates:
         return Findings()
-    source = ValidationSource(trainer, classifier, collection, file, subjects)
+    source = ValidationSource(trainer, classifier, collection, file, cache)
     if len(source.shape) != 3:
         return Findings()
     normalisation = shortcuts.given_normalisation(options.mean, options.std)

@@ -121,7 +121,7 @@ class Run:
         if any(isinstance(each, targets.Value) for each in goals):  # its outputs are no classes
             return
         self.findings = audit(
-            self._trainer, self._classifier, self.collection, self._scan_file, self._cache.subjects
+            self._trainer, self._classifier, self.collection, self._scan_file, self._cache
         )
         # A shortcut that was there is gone only once it has been cleared.
         doubted = {f"{x.kind} {x.target}" for x in self.findings.checks if x.verdict == "untested"}

@@ -35,6 +35,7 @@ class Cache:
 
     inputs: dict[Candidate, ModelInput] = field(default_factory=dict)  # for those that stay away
     subjects: Subjects | None = None
+    measures: dict[object, Any] = field(default_factory=dict)  # of the scanned images
     told: set[str] = field(default_factory=set)  # why checks were untested
     scanned: list[dict[str, Any]] = field(default_factory=list)
     datasets: dict[tuple[int, int], RowsByContent] = field(default_factory=dict)
@@ -88,7 +89,7 @@ class Memory:
             if key.partition(".")[0] == image:
                 bits = torch.from_numpy(unpack_bits(stored["masks"], stored["shape"]))
                 masks = interpolate(bits[None].float(), size, mode="nearest-exact")[0].bool()
-                pattern = stored["pattern"] and Pattern(*stored["pattern"])
+                pattern = Pattern(*stored["pattern"]) if stored.get("pattern") else None
                 if stored["goal"] is not None:
                     yield Recalled(masks, from_plain(stored["goal"]), pattern)
                 elif isinstance(goal, Class | Label | Side):  # only its number is known

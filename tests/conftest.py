@@ -1,3 +1,5 @@
+import os
+
 import matplotlib
 import pytest
 import torch
@@ -6,6 +8,7 @@ from rex_captum.engine import seed_all
 
 matplotlib.use("agg")
 torch.set_num_threads(1)  # the models are tiny, and more threads only wait for each other
+os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 
 
 @pytest.fixture(autouse=True)

@@ -14,14 +14,21 @@ def nothing(*_):
     yield from ()
 
 
+def zero(*_):
+    yield from ()
+    return 0.0
+
+
 # By name, what to replace in rex_captum.
 GUARDS = {
-    "measured fill": ("engine.fills._Chooser._best", lambda *_: 0.0),
+    "measured fill": ("engine.fills._Chooser._best", zero),
     "its reaction": ("engine.fills.FULL_REACTION", 1e-4),
-    "its halves": ("engine.fills._Chooser._drowned", lambda *_: 0.0),
+    "its halves": ("engine.fills._Chooser._drowned", zero),
     "its drowning": ("engine.fills.DROWNING_COST", 0),
+    "patterns": ("engine.fills._Chooser.pattern", nothing),
     "donors": ("engine.fills.MOST_DONORS", 0),
     "their early stop": ("search.judge.CLEAR_MISS", math.inf),
+    "their ranking": ("search.judge.RANKED_MISS", 2.0),
     "confidence floor": ("search.rule.default_floor", lambda *_: 1e-6),
     "overruled finds": ("search.strategy.drop_overruled", nothing),
 }
@@ -34,6 +41,7 @@ TRICKS = {
     "sides of finds": ("search.sweep.wraps", lambda *_: False),
     "kept slack": ("search.drain.KEPT_SLACK", 0),
     "delicate finds": ("search.drain.LITTLE_SLACK", 0),
+    "rough peeling": ("search.drain.MIDDLING_SHARE", 1),
     "large finds": ("search.drain.LARGE_SHARE", 1),
     "further floods": ("search.sweep.CLEAR_SLACK", math.inf),
     "the landscape's pull": ("search.sweep.LANDSCAPE_WEIGHT", 0),

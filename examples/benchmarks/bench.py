@@ -11,12 +11,12 @@ from torchvision.transforms import functional
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
-def parser(description):
+def parser(description, photos=None, model="timm:mobilenetv3_small_100.lamb_in1k"):
     options = argparse.ArgumentParser(description=description)
-    options.add_argument("folder", type=Path, help="a folder of photos")
+    options.add_argument("folder", type=Path, nargs=photos, help="a folder of photos")
     options.add_argument(
         "--model",
-        default="timm:mobilenetv3_small_100.lamb_in1k",
+        default=model,
         help="timm:NAME, torchvision:NAME or hf:NAME",
     )
     options.add_argument("--size", type=int, default=224, help="the side to scale photos to")
@@ -47,6 +47,8 @@ def load(args):
         import torchvision
 
         model = torchvision.models.get_model(name, weights="DEFAULT")
+    if args.folder is None:
+        return Meter(model), [], None
     suffixes = Image.registered_extensions()
     paths = sorted(p for p in args.folder.glob("[!.]*") if p.suffix.lower() in suffixes)
     paths = paths[: args.limit]

@@ -1,11 +1,11 @@
-"""Explanations, findings or the remedy for models that are fine-tuned on folders of classes."""
+"""Explanations, findings, the remedy or the callback's cost, for models fine-tuned on folders."""
 
 import argparse
 import logging
 import tempfile
 import time
 from collections import defaultdict
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from statistics import mean, median
 
@@ -130,13 +130,53 @@ def judge_remedy(task, seed, folder):
         task.model,
         planting.fine_tuned(planting.pretrained(len(task.class_names), seed), mended),
     )
-    values = {}
+    start = time.perf_counter()
+    list(islice(mended, 200))
+    values = {"ms an item": [5 * (time.perf_counter() - start)]}
     for when, model in zip(("before", "after"), models, strict=True):
         values[f"turns % {when}"] = [100 * each.test(model, data).flips for each in found[:1]]
         values[f"accuracy % {when}"] = [accuracy(model, task.images, task.labels)]
         sides = task.images.shape[-1:] * (folder / "test").is_dir()
         values[f"worst group % {when}"] = [worst_group(model, folder, side) for side in sides]
     return values
+
+
+class Trained(Validated):
+    def training_step(self, batch):
+        return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        optimizer, steps = (
+            torch.optim.AdamW(self.parameters()),
+            self.trainer.estimated_stepping_batches,
+        )
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, steps)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+def judge_cost(task, seed, epochs=6):
+    """Of the callback in a fit. A training step counts as three passes an image."""
+    model, callback, rows = planting.pretrained(len(task.class_names), seed), REXCallback(), []
+    torch.nn.init.zeros_(model.get_classifier().weight)
+    model.register_forward_hook(lambda _, __, out: rows.append(len(out) * (not model.training)))
+    train, validation = task.read_training(), TensorDataset(task.images, task.labels)
+    loaders = DataLoader(train, planting.BATCH, shuffle=True), DataLoader(validation, 50)
+    with tempfile.TemporaryDirectory() as root:
+        quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": root}
+        trainer = pl.Trainer(
+            max_epochs=epochs, callbacks=[callback], num_sanity_val_steps=0, **quiet
+        )
+        start = time.perf_counter()
+        trainer.fit(Trained(model.to(memory_format=torch.channels_last)), *loaders)
+    seconds, own = time.perf_counter() - start, sum(run["seconds"] for run in callback.history)
+    values = {
+        "epochs a run": [(sum(rows) / epochs - len(validation)) / (3 * len(train))],
+        "time over training's": [own / (seconds - own)],
+        "count before the last": [run["count"] for run in callback.history[:-1]],
+        "area % before the last": [100 * run["area"] for run in callback.history[:-1]],
+    }
+    last = judge_sets(task._replace(model=model.eval()), callback.explanations)
+    return values | {name: last[name] for name in ("count", "area %", "under half %", "donors %")}
 
 
 def add_tasks(options):
@@ -168,6 +208,8 @@ def rows(args):
                 name,
                 pooled([judge_remedy(*x, folder) for x in zip(tasks, args.seeds, strict=True)]),
             )
+        elif args.what == "cost":
+            yield name, pooled(list(map(judge_cost, tasks, args.seeds)))
         elif args.what == "shortcuts":
             told, figures = zip(
                 *[judge_findings(x, planting.CUES[cue][2]) for x in tasks], strict=True
@@ -180,6 +222,6 @@ def rows(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["callback", "library", "shortcuts", "remedy"])
+    parser.add_argument("what", choices=["callback", "library", "shortcuts", "remedy", "cost"])
     add_tasks(parser)
     bench.show(rows(parser.parse_args()))

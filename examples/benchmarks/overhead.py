@@ -1,13 +1,11 @@
-"""The host's share of the time, how cost scales, and throughput on a GPU. It needs no photos."""
+"""The host's share of the time, and how cost scales. It needs no photos."""
 
 import runpy
-import time
 import tracemalloc
 from pathlib import Path
 
 import bench
 import torch
-import torchvision
 
 from rex_captum import REX
 
@@ -40,27 +38,4 @@ def tiny_rows():
         yield f"tiny CNN, {len(sets)} images", cost | {"search MB": (peak - kept) / 1e6}
 
 
-def gpu_row():
-    """Explaining's images per second, as a share of the bare model's in full batches."""
-    model = torchvision.models.resnet50(weights="DEFAULT").eval()
-    model.to("cuda", torch.bfloat16, memory_format=torch.channels_last)
-    images = torch.nn.functional.interpolate(make_images(256, shortcut=False, seed=1)[0], 224)
-    images = images.to("cuda", torch.bfloat16, memory_format=torch.channels_last)
-
-    def rate(work):
-        work()
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        passes = work()
-        torch.cuda.synchronize()
-        return passes / (time.perf_counter() - began)
-
-    with torch.no_grad():
-        bare = rate(lambda: sum(len(model(images)) for _ in range(20)))
-    ours = rate(lambda: sum(each.passes for each in REX(model).explain(images[:32])))
-    return torch.cuda.get_device_name(), {"bare": bare, "REX": ours, "share %": 100 * ours / bare}
-
-
 bench.show(tiny_rows())
-if torch.cuda.is_available():
-    bench.show([gpu_row()])

@@ -115,22 +115,31 @@ def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
     """Mean location maps by title, on one fixed scale: a fitted one would show false hotspots."""
     columns = min(max(len(maps), 1), 4)
     rows = max(-(-len(maps) // columns), 1)
-    figure = Figure((1.6 * columns + 1.2, 1.75 * rows), DPI, layout="constrained")
-    panels = figure.subplots(rows, columns, squeeze=False)
+    figure = Figure((1.6 * columns + 1.2, 1.75 * rows), DPI, layout="none")  # a fitted one is slow
+    width, height = figure.get_size_inches()
+    edges = {
+        "left": 0.05 / width,
+        "right": 1 - 1.15 / width,
+        "bottom": 0.05 / height,
+        "top": 1 - 0.3 / height,
+    }
+    spaces = {"wspace": 0.08, "hspace": 0.25}
+    panels = figure.subplots(rows, columns, squeeze=False, gridspec_kw=edges | spaces)
     scale = ScalarMappable(PowerNorm(0.5, 0, 1), "viridis")
     for axes in panels.flat:
         axes.set_axis_off()
     for axes, (title, shares) in zip(panels.flat, maps.items(), strict=False):
         axes.imshow(bins_as_picture(shares, dimensions), scale.cmap, scale.norm)
-        axes.set_title(title, size=11, parse_math=False)
-    figure.colorbar(scale, ax=panels, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
+        axes.set_title(title, size=9, y=1, parse_math=False)
+    bar = figure.add_axes((1 - 1 / width, 0.15 / height, 0.15 / width, 1 - 0.3 / height))
+    figure.colorbar(scale, bar, label="share in one place", ticks=[0, 0.05, 0.25, 0.5, 1])
     return figure
 
 
 def plot_counts(images_by_count: Sequence[int]) -> Figure:
     """How many images have each number of explanations."""
-    figure = Figure((4.5, 2.6), DPI, layout="constrained")
-    axes = figure.subplots()
+    figure = Figure((4.5, 2.6), DPI, layout="none")
+    axes = figure.add_axes((0.15, 0.19, 0.82, 0.77))
     axes.bar(range(len(images_by_count)), images_by_count, color="#0072B2")
     axes.set(xlabel="explanations", ylabel="images")
     axes.locator_params(integer=True)

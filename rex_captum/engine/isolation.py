@@ -156,7 +156,9 @@ def _restore_buffers(saved: list[tuple[nn.Module, str, torch.Tensor]]) -> None:
     for device in {before.device for *_, before in saved}:
         pairs = [(getattr(x, name), before) for x, name, before in saved if before.device == device]
         changed = [
-            (now != before).any() if now.shape == before.shape else before.new_ones((), dtype=torch.bool)
+            (now != before).any()
+            if now.shape == before.shape
+            else before.new_ones((), dtype=torch.bool)
             for now, before in pairs
         ]
         # In one list, since each comparison by itself would wait for the device.

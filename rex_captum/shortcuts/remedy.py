@@ -114,7 +114,7 @@ class Remedied(Dataset):
             is_planted = not carriers[row] and torch.rand(()) < lacking[own]
             # Taking a cue off leaves traces, so every class has it taken off equally often. It
             # goes also if it comes back, or the real one could be told from ours.
-            steps = [cue.add] * bool(is_planted) + [cue.remove] * bool(is_planted or carriers[row])
+            steps = [cue.traces] if is_planted else [cue.remove] * bool(carriers[row])
             is_added = mask is not None if cue.replaces_all else torch.rand(()) < RATE
             for step in steps + [cue.add] * bool(is_added):
                 batch = batch._replace(draws=[int(torch.randint(2**31, ()))])

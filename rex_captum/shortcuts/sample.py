@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from inspect import ismethod
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -96,7 +97,6 @@ class Sample:
     ) -> None:
         self.source = source
         self._inputs: dict[int, Tensor] = {}
-        self._measures: dict[object, dict[int, Tensor]] = {}
         self._subjects: dict[int, Tensor | None] = {}
         rows = [row for some in source.gather(lambda: self._read(keys)) for row in some]
         if not rows:
@@ -110,6 +110,9 @@ class Sample:
                 f"Images have the shapes {self.shape} and {other}. Resize them to one."
             )
         self.read = list(examples)
+        self._contents: dict[int, object] = {
+            x.key: y for x, y in zip(examples, contents, strict=True)
+        }
         self.examples = {x.key: x for x in dict(zip(contents, examples, strict=True)).values()}
         self._whole: Sample | None = (
             None  # for a part, since a change leaves subjects where they are
@@ -117,6 +120,14 @@ class Sample:
         self._draws = {key: draw for draw, key in enumerate(self.examples)}
         low, high, spread = torch.tensor(ranges).unbind(1)
         self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
+        # What an earlier sample measured of these images is kept, unless one cue alone asked it.
+        self._measures: dict[object, dict[object, Tensor]] = {
+            measure: {each: known[each] for each in contents if each in known}
+            for measure, known in source.measures.get(self.normalisation, {}).items()
+            if not ismethod(measure)
+        }
+        source.measures.clear()
+        source.measures[self.normalisation] = self._measures
         self.spread = float(spread.mean())
         self.has_labels = _are_classes(list(self.examples.values()))
         self.classes = {key: x.class_by(self.has_labels) for key, x in self.examples.items()}
@@ -167,11 +178,12 @@ class Sample:
         return torch.stack(self.map(keys, lambda batch: map(torch.clone, work(batch).cpu())))
 
     def measured(self, keys: Sequence[int], measure: Callable[[Tensor], Tensor]) -> Tensor:
-        """The same for a function of the images alone. It is kept, since every class asks."""
-        known = self._measures.setdefault(measure, {})
-        if new := [key for key in keys if key not in known]:
-            known |= zip(new, self.stack(new, lambda batch: measure(batch.images)), strict=True)
-        return torch.stack([known[key] for key in keys])
+        """The same for a function of the images alone. Every class asks, and every run."""
+        known, contents = self._measures.setdefault(measure, {}), self._contents
+        if new := [key for key in keys if contents[key] not in known]:
+            values = self.stack(new, lambda batch: measure(batch.images))
+            known |= zip(map(contents.get, new), values, strict=True)
+        return torch.stack([known[contents[key]] for key in keys])
 
     def answers(self, keys: Sequence[int], *changes: Change) -> list[tuple[Tensor | None, ...]]:
         """Each image's probabilities under each change, or None where the model fails."""

@@ -33,6 +33,7 @@ class Source(ABC):
         classes: How many the model has, once it has answered.
         predictions: By key, those that it has given.
         changes: The user's own cues, by name.
+        measures: What the latest sample has measured of its images.
     """
 
     model: Callable[..., Any]
@@ -44,6 +45,7 @@ class Source(ABC):
     subjects: Subjects = field(default_factory=DinoSubjects)
     changes: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     predictions: dict[int, int] = field(default_factory=dict)
+    measures: dict[object, Any] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
 
     def __post_init__(self) -> None:

@@ -88,5 +88,4 @@ def read_state(state: dict[str, Any]) -> dict[str, Any]:
         sample = [{"id": each, "content": each, "place": None} for each in state["sample"]]
         previous = {key: each | {"goal": None} for key, each in state["previous"].items()}
         state = state | {"sample": sample, "previous": previous}
-    state = state | {"previous": {k: {"pattern": None} | x for k, x in state["previous"].items()}}
     return {"fills": [], "announced": [], "started": None, "next_class": 0} | state

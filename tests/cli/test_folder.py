@@ -221,7 +221,8 @@ def test_a_second_run_at_once_is_refused(explain):
     assert labels() == BOTH
 
 
-def test_a_folder_chooses_each_fill_once(explain):
+def test_a_folder_chooses_each_fill_once(explain, monkeypatch):
+    monkeypatch.setattr("rex_captum.methods.searches.LARGE_AREA", 2)  # so no second fill is tried
     explain()
     (path,) = Path("out").glob("red*.npz")
     red = ExplanationSet.load(path)

@@ -1,11 +1,12 @@
 """The remedy, on cues whose presence can be told exactly."""
 
+import pickle
 from collections import Counter
 
 import pytest
 import torch
 from cues import has_logo, leaning, scenes, stamp
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from rex_captum import find_shortcuts
 from shortcuts import test_backgrounds as backgrounds
@@ -106,3 +107,15 @@ class Flipping(TensorDataset):
 def test_what_would_be_mended_wrongly_is_refused(dataset, message, found):
     with pytest.raises((TypeError, ValueError), match=message):
         found.remedy(dataset)
+
+
+def test_each_process_of_a_ddp_run_can_take_its_half_from_a_pickle(found):
+    halves = []
+    for rank in range(2):
+        own = pickle.loads(pickle.dumps(found.remedy(DATA)))
+        torch.manual_seed(0)  # as seed_everything leaves every process
+        loader = DataLoader(own, 45, sampler=DistributedSampler(own, 2, rank))
+        halves += [next(iter(loader)) for _ in range(4)]
+    images, labels = map(torch.cat, zip(*halves, strict=True))
+    assert len(labels) == 4 * len(DATA)
+    assert_goes_with_no_class(has_logo(images), labels)

@@ -103,7 +103,11 @@ def _features(images: Tensor) -> Tensor:
     grey = images.mean(1, keepdim=True)
     hue, brightness = ((images - grey).std((2, 3)).mean(1), grey.std((1, 2, 3)))
     return torch.cat(
-        [tones(images).flatten(1), (hue / (brightness + 1e-6) + 0.01).log()[:, None]], 1
+        [
+            tones(images, frames_of(images)).flatten(1),
+            (hue / (brightness + 1e-6) + 0.01).log()[:, None],
+        ],
+        1,
     )
 
 

@@ -80,6 +80,12 @@ class Cue(ABC):
         """A copy of carriers without the cue."""
         return self.control(batch)
 
+    def traces(self, batch: Batch) -> Tensor:
+        """A copy of plain images as they would be if the cue had been removed from them."""
+        return self.remove(
+            batch._replace(images=self.add(batch), draws=[x // 7 for x in batch.draws])
+        )
+
     @staticmethod
     def obstacle(sample: Sample) -> str | None:
         """Why it cannot be tested on these images at all, and what to do about that."""

@@ -2,12 +2,13 @@
 
 import io
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, pad
 
 from .cue import Words
 from .traits import Trait, within_range
@@ -47,12 +48,14 @@ class Detail(Trait):
     def impose(self, images: Tensor, traits: Tensor) -> Tensor:
         bands, noise, blocks = traits.split([len(BANDS) - 1, 1, 1], 1)
         noisy = _with_noise(images, noise.exp())
-        gains = torch.nn.functional.pad(bands - _bands(noisy), [1, 0]).exp().clamp(max=MOST_GAIN)
-        mirrored = torch.cat([noisy, noisy.flip(2)], 2)  # so that no edge wraps around
-        mirrored = torch.cat([mirrored, mirrored.flip(3)], 3)
-        gain = torch.einsum("nb,bhw->nhw", gains, _band_weights(mirrored))[:, None]
+        gains = pad(bands - _bands(noisy), [1, 0]).exp().clamp(max=MOST_GAIN)
+        margin = min(images.shape[2:]) // 8
+        mirrored = pad(noisy, [margin] * 4, mode="reflect")  # so that no edge wraps around
+        gain = torch.einsum(
+            "nb,bhw->nhw", gains, gains.new_tensor(_band_weights(mirrored.shape[2:]))
+        )[:, None]
         changed = torch.fft.irfft2(gain * torch.fft.rfft2(mirrored), mirrored.shape[2:])
-        changed = changed[..., : images.shape[2], : images.shape[3]]
+        changed = pad(changed, [-margin] * 4)
         changed = within_range(_with_noise(changed, noise.exp()), images)
         for row in (blocks > _blocks(changed) + BLOCKIER).nonzero()[:, 0].tolist():
             tried = torch.stack([_compressed(changed[row], each) for each in JPEG_QUALITIES])
@@ -61,18 +64,21 @@ class Detail(Trait):
 
 
 def _with_noise(images: Tensor, level: Tensor) -> Tensor:
-    """The grain is the same for every image, so that neither batches nor processes matter."""
-    grain = torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(0))
     lacking = (level.square() - _noise(images).square()).clamp(min=0).sqrt()
-    return images + lacking[..., None, None] * grain.to(images)
+    return images + lacking[..., None, None] * images.new_tensor(_grain(images.shape[1:]))
 
 
-def _band_weights(images: Tensor) -> Tensor:
+@lru_cache(maxsize=4)
+def _band_weights(size: torch.Size) -> np.ndarray:
     """Each band's share of each frequency. They sum to 1."""
-    down, across = torch.fft.fftfreq(images.shape[2]), torch.fft.rfftfreq(images.shape[3])
-    radius = down[:, None].hypot(across).numpy()
-    weights = [np.interp(radius, BANDS, each) for each in np.eye(len(BANDS))]
-    return torch.from_numpy(np.stack(weights)).to(images)
+    radius = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
+    return np.stack([np.interp(radius, BANDS, each) for each in np.eye(len(BANDS))]).astype("f4")
+
+
+@lru_cache(maxsize=1)
+def _grain(shape: torch.Size) -> np.ndarray:
+    """The same for every image, so that neither batches nor processes matter."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).numpy()
 
 
 def _bands(images: Tensor) -> Tensor:
@@ -83,7 +89,7 @@ def _bands(images: Tensor) -> Tensor:
         .abs()
         .square()
     )
-    weights = _band_weights(images).square()
+    weights = grey.new_tensor(_band_weights(grey.shape[1:])).square()
     weights[0, :2, :2] = weights[0, -1, :2] = 0  # which hold the lighting
     means = torch.einsum("nhw,bhw->nb", power, weights) / weights.sum((1, 2)).clamp(min=1e-6)
     logs = (means + FAINTEST**2).log() / 2

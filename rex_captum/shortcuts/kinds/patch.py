@@ -1,7 +1,7 @@
 """A patch: a small picture that recurs almost exactly in one class, as a petal does not."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -108,11 +108,10 @@ class Patch(Cue):
         return self._pasted(batch, self.elsewhere)
 
     def remove(self, batch: Batch) -> Tensor:
-        keep = torch.ones_like(batch.images[:, :1], dtype=torch.bool)
-        for each, box in zip(keep, self.spot(batch.images), strict=True):
-            left, top, right, bottom = box or (0, 0, -1, -1)
-            each[:, max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
-        return Inpaint()(batch.images, keep)
+        return _painted_over(batch.images, self.spot(batch.images))
+
+    def traces(self, batch: Batch) -> Tensor:
+        return _painted_over(batch.images, self._boxes(batch))
 
     def moved_to(self, sample: Sample, size: Sequence[int]) -> "Patch":
         zoom = torch.tensor(new := sample.shape[1:]) / torch.tensor(size)
@@ -128,16 +127,38 @@ class Patch(Cue):
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         return [Exhibit("The patch", self.pixels[None], [""])]
 
+    def _boxes(self, batch: Batch) -> Iterator[Box]:
+        """Where it is added."""
+        extent = batch.images.shape[2:]
+        height, width = map(min, self.pixels.shape[1:], extent)
+        for draw in batch.draws:
+            left, top = self.corners[draw % len(self.corners)].tolist()
+            left, top = min(max(left, 0), extent[1] - width), min(max(top, 0), extent[0] - height)
+            yield left, top, left + width, top + height
+
     def _pasted(self, batch: Batch, pixels: Tensor) -> Tensor:
         images = batch.images.clone()
-        pixels = pixels[:, : images.shape[2], : images.shape[3]]
-        height, width = pixels.shape[1:]
-        for image, draw in zip(images, batch.draws, strict=True):
-            left, top = self.corners[draw % len(self.corners)].tolist()
-            left = min(max(left, 0), image.shape[2] - width)
-            top = min(max(top, 0), image.shape[1] - height)
-            image[:, top : top + height, left : left + width] = pixels
+        for image, (left, top, right, bottom) in zip(images, self._boxes(batch), strict=True):
+            image[:, top:bottom, left:right] = pixels[:, : bottom - top, : right - left]
         return images
+
+
+def _painted_over(images: Tensor, boxes: Iterable[Box | None]) -> Tensor:
+    """From their near surroundings, which is several times faster than from all the image."""
+    images = images.clone()
+    for image, box in zip(images, boxes, strict=True):
+        if box is not None:
+            keep = torch.ones_like(image[:1], dtype=torch.bool)
+            keep[_around(box, 1)] = False
+            near = _around(box, 6)
+            image[near] = Inpaint()(image[near][None], keep[near][None])[0]
+    return images
+
+
+def _around(box: Box, reach: int) -> tuple[slice, ...]:
+    left, top, right, bottom = box
+    rows = slice(max(top - reach, 0), bottom + reach)
+    return slice(None), rows, slice(max(left - reach, 0), right + reach)
 
 
 class _Matches(NamedTuple):

@@ -33,7 +33,7 @@ class Tone(Trait):
 
     @staticmethod
     def measure(images: Tensor) -> Tensor:
-        return tones(images.mean(1, keepdim=True))[..., 0]
+        return tones(images.mean(1, keepdim=True), frames_of(images))[..., 0]
 
     def features(self, traits: Tensor) -> Tensor:
         contrast = (traits.flip(1) - traits)[:, :2].mean(1)
@@ -41,17 +41,18 @@ class Tone(Trait):
 
     def impose(self, images: Tensor, traits: Tensor) -> Tensor:
         """One curve for all channels, through each pair of levels."""
-        own = self.measure(images)
+        frames = frames_of(images)
+        own = tones(images.mean(1, keepdim=True), frames)[..., 0]
         slopes = (traits.diff() / own.diff().clamp(min=1e-3)).clamp(max=4)
         changed = images + (traits - own)[:, :1, None, None]
         for start, stop, slope in zip(own.T, own.T[1:], slopes.T, strict=False):
             start, stop, slope = (each.view(-1, 1, 1, 1) for each in (start, stop, slope))
             changed += (slope - 1) * (images.clamp(start, stop) - start)
-        return images.where(frames_of(images), within_range(changed, images))
+        return images.where(frames, within_range(changed, images))
 
 
-def tones(images: Tensor) -> Tensor:
+def tones(images: Tensor, frames: Tensor) -> Tensor:
     """Each channel's levels inside any frame, from shadows to lights: (N, quantiles, channels)."""
     step = max(min(images.shape[2:]) // 48, 1)
-    inside = images.masked_fill(frames_of(images), torch.nan)[..., ::step, ::step].flatten(2)
+    inside = images.masked_fill(frames, torch.nan)[..., ::step, ::step].flatten(2)
     return inside.nanquantile(images.new_tensor(QUANTILES), 2).nan_to_num().movedim(0, 1)

@@ -136,8 +136,12 @@ class Trait(Cue):
         return self.impose(batch.images, controls_for(batch, self.controls, self.control_classes))
 
     def remove(self, batch: Batch) -> Tensor:
-        plain = ~torch.tensor(self.boundary.beyond(self.features(self.controls)))
-        return self.impose(batch.images, donors_for(batch, self.controls[plain | ~plain.any()]))
+        return self.impose(batch.images, donors_for(batch, self._plain))
+
+    @cached_property
+    def _plain(self) -> Tensor:
+        is_plain = ~torch.tensor(self.boundary.beyond(self.features(self.controls)))
+        return self.controls[is_plain | ~is_plain.any()]
 
 
 def donors_for(batch: Batch, donors: Tensor) -> Tensor:
