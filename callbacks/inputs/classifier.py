@@ -124,7 +124,7 @@ class Classifier:
     ) -> list[Verification]:
         def work(group: _Group) -> list[Verification]:
             *_, masks, targets, fills = zip(*[trials[at] for at in group.members], strict=True)
-            baselines = joined(fills) if self.options.removal is None else None
+            baselines = None if self.options.removal else joined(fills).movedim(1, axis or 1)
             return self._rex(group).verify(group.images, masks, baselines, targets, group.rows)
 
         axis = self.options.config.channel_axis

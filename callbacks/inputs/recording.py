@@ -35,9 +35,11 @@ class Weights:
                     tensor.copy_(saved)
             yield
 
-    def _summed(self) -> list[float]:
-        """Tells of a change without a copy from the device."""
-        sums = [x.sum(dtype=torch.float32) for _, x in self._current() if x.is_floating_point()]
+    def _summed(self) -> list[int]:
+        """Tells of a change with no copy from the device. Bits count by their place."""
+        weights = [x for _, x in self._current() if x.is_floating_point()]
+        bits = (each.flatten().float().contiguous().view(torch.int32) for each in weights)
+        sums = [(x * torch.arange(1, len(x) + 1, device=x.device)).sum() for x in bits]
         return torch.stack([each.to(sums[0].device) for each in sums]).tolist() if sums else []
 
     def _current(self) -> Iterator[tuple[str, Tensor]]:

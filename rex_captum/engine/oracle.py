@@ -21,7 +21,7 @@ from .tensors import NotFinite, on_host, take, to_device, to_host
 # From the reader, scores and their image numbers to one value a row.
 Measure: TypeAlias = Callable[[Reader, Tensor, Tensor], Tensor]
 Blanks: TypeAlias = Literal["each", "shared", "none"]
-FREE_ROWS = 256
+FREE_SHARE = 0.25  # a call with less of a batch keeps an accelerator waiting for the host
 
 
 class Oracle:
@@ -106,7 +106,9 @@ class Oracle:
     def ahead(self, questions: list[tuple[int, Region]]) -> list[tuple[int, Region]]:
         """An accelerator runs a few more rows for nothing, so it gets each region's donors too."""
         grid, asked = self.superpixels.grid, set(questions)
-        room = 0 if self.images.is_cpu else min(self.runner.sizes.most, FREE_ROWS) - len(questions)
+        room = (
+            0 if self.images.is_cpu else int(FREE_SHARE * self.runner.sizes.most) - len(questions)
+        )
         extra = dict.fromkeys(
             (image, region & grid.whole | (donor + 1) << grid.size)
             for image, region in sorted(questions, key=lambda each: each[1] <= grid.whole)

@@ -110,7 +110,8 @@ class REX(Method):
             ranking: Replaces the ranking phase: a preset's name, a map shaped like `inputs` with
                 or without channels, or a function from (images, targets) to such a map.
             earlier: For each image, None or its set from an earlier state of the model. Those of
-                its masks that still pass are kept, and only the rest is searched, more briefly.
+                its masks that still pass are kept, and the search looks at the rest.
+            allowance: After so many passes, an image's search stops once it has an explanation.
         """
         call = Call(
             inputs,
@@ -234,6 +235,8 @@ class REX(Method):
     def _explain(
         self, call: Call, ranking: Any, earlier: Any = None, allowance: int | None = None
     ) -> Sets:
+        if not (allowance is None or (isinstance(allowance, int) and allowance > 0)):
+            raise ValueError(f"allowance must be None or at least 1, not {allowance!r}.")
         config, measures = self.config, self._measures(call)
         with self._open(call) as oracle:
             earlier = checked_earlier(earlier, oracle.images)

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from training import Net, failures, loader, monitor, trainer
 
 from rex_captum import REX, REXConfig, find_shortcuts
+from rex_captum.callbacks.inputs.recording import Weights
 from rex_captum.engine import checks
 
 OLD, NEW = square(4, 4), square(22, 20)
@@ -60,15 +61,20 @@ def test_earlier_masks_are_verified_on_the_new_model():
     assert all(each.masks.sum(0).max() == 1 for each in sets)
     with pytest.raises(ValueError, match="a set or None for each of the 8"):
         REX(new).explain(images, earlier=earlier[1:])
+    with pytest.raises(ValueError, match="allowance must be"):
+        REX(new).explain(images, allowance=0)
 
 
-def test_masks_on_a_pattern_are_retained_on_it_and_no_checkpoint_holds_it():
+@pytest.mark.parametrize("axis", [1, 3])
+def test_masks_on_a_pattern_are_retained_on_it_and_no_checkpoint_holds_it(axis):
     def model(images):
+        images = images.movedim(axis, 1)
         is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.3
         lead = 8.0 * (is_flat | Leaning.has_patch(images)) - 4
         return torch.stack([0 * lead, lead], 1)
 
-    callback, data = monitor(2, scan_images=0), TensorDataset(Leaning.images(2, carriers=2))
+    callback = monitor(2, scan_images=0, config=REXConfig(channel_axis=axis))
+    data = TensorDataset(Leaning.images(2, carriers=2).movedim(1, axis))
     trainer(callback).fit(Changes(model), loader(5), DataLoader(data))
     assert (failures(callback), callback.history[1]["retained"]) == ([0, 0], 1)
     assert all(each.flat_fill is None for each in callback.explanations)
@@ -86,3 +92,14 @@ def test_an_audit_checks_the_model_once(door, monkeypatch):
         trainer(monitor()).validate(Changes(honest), DataLoader(data, 16))
     # The callback first works out how the step calls the model.
     assert len(checked) == (1 if door == "function" else 3)
+
+
+@pytest.mark.parametrize("swap", [torch.neg, lambda x: x.flip(0), lambda x: x * (1 + 2e-7)])
+def test_any_swap_of_the_weights_is_noticed(swap):
+    layer = torch.nn.Linear(1, 2, bias=False).requires_grad_(False)
+    validated = layer.weight.copy_(torch.tensor([[1.0], [-1]])).clone()
+    weights = Weights(layer)
+    layer.weight.copy_(swap(validated))
+    with weights.in_place():
+        assert torch.equal(layer.weight, validated)
+    assert torch.equal(layer.weight, swap(validated))
