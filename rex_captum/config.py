@@ -30,7 +30,7 @@ class REXConfig:
             to the whole image's (1). 0 is the paper's top-1 rule. By default it rises as classes
             get fewer.
         iterations: Random partitions to average in the ranking. By default 1 for explain and
-            12 for attribute.
+            9 for attribute, and the map then also uses all else that was read.
         split_shape: Both parameters of the beta-binomial that places a split. Higher is more even.
         floodlights: Whether floodlights share what they learn and keep clear of each other's
             finds, or run independently from random starts as in the paper.

@@ -13,7 +13,7 @@ from .drain import Find, minimise
 from .extract import extract
 from .grid import Region
 from .judge import NO_DONORS, Donors, Judge, Ledger, OutOfPasses
-from .landscape import learnt_landscape
+from .landscape import learnt_landscape, weighted_by_need
 from .responsibility import saliency_landscape
 from .resume import resume
 from .rounds import Search, together
@@ -21,7 +21,7 @@ from .rule import Rule, Status, Terms
 from .strategy import Strategy
 
 ITERATIONS_TO_EXPLAIN = 1
-ITERATIONS_TO_ATTRIBUTE = 11
+ITERATIONS_TO_ATTRIBUTE = 9
 MOST_ITERATIONS = 10_000
 LEVELS_TO_STEER = 2  # the search learns the detail for fewer passes
 
@@ -34,7 +34,8 @@ class Outcome(NamedTuple):
 
 def attribute(ledger: Ledger, terms: Terms, config: REXConfig) -> Search[np.ndarray]:
     """The saliency landscape alone."""
-    return _rank(ledger, terms.for_ranking, config, ITERATIONS_TO_ATTRIBUTE, share=1)
+    ranking = yield from _rank(ledger, terms.for_ranking, config, ITERATIONS_TO_ATTRIBUTE, share=1)
+    return weighted_by_need(ledger, ranking) if config.iterations is None else ranking
 
 
 def explain(

@@ -1,4 +1,4 @@
-"""Adds what a search has learnt to the ranking's landscape, at no further pass."""
+"""Adds what all of an image's readings tell to the ranking's landscape, at no further pass."""
 
 from collections.abc import Sequence
 
@@ -9,45 +9,64 @@ from .grid import Region
 from .judge import Ledger
 
 # Small regions tell what is enough. Each one's rise in log-odds is shared out over a power of its
-# size. Large ones tell what is needed, through a ridge regression.
-SMALL_SHARE, LARGE_SHARE = 0.35, 0.2
+# size. Large ones tell what is needed, through a regression that expects near cells to be alike.
+SMALL_SHARE, LARGE_SHARE = 0.35, 0.3
 SIZE_POWER = 0.75
 CONTRAST = 1.5
-RIDGE = 0.04
+ALIKE_RADIUS, RIDGE = 3, 0.1
 MOST_FITTED = 200
 LARGEST_RISE = 50
 # Beside the small regions' credit:
 NEEDED_WEIGHT = 0.5
 RANKING_WEIGHT = 0.45
 EXPLANATION_WEIGHT = 0.25
+UNNEEDED_WEIGHT = 0.2  # what is left of a cell's responsibility if nothing else speaks for it
+
+
+def weighted_by_need(ledger: Ledger, ranking: np.ndarray) -> np.ndarray:
+    """This evens out the chance in a ranking's few partitions."""
+    return _peaking(ranking * (_needed(ledger).reshape(ranking.shape) + UNNEEDED_WEIGHT))
 
 
 def learnt_landscape(ledger: Ledger, ranking: np.ndarray, found: Sequence[Region]) -> np.ndarray:
     """One value a cell, with its peak at 1."""
-    grid, readings = ledger.grid, ledger.own_readings()
+    grid = ledger.grid
     live = grid.to_array([ledger.live])[0]
-
-    def between(least: float, most: float, count: int | None = None) -> tuple[np.ndarray, ...]:
-        least, most = least * live.sum(), most * live.sum()
-        regions = [each for each in readings if least < each.bit_count() < most][:count]
-        rises = np.array([readings[each].odds for each in regions]) - ledger.blank.odds
-        return grid.to_array(regions).astype("f4"), rises.clip(0, LARGEST_RISE).astype("f4")
 
     def smooth(values: np.ndarray, radius: float) -> np.ndarray:
         means = mean_under_light(values.reshape(1, *grid.shape).astype(float), radius)[0]
-        means = (means - means[live].min()) * live
-        return means / (means.max() or 1)
+        return _peaking((means - means[live].min()) * live)
 
-    cells, rises = between(0, SMALL_SHARE)
+    cells, odds = _read_between(ledger, 0, SMALL_SHARE)
+    rises = (odds - ledger.blank.odds).clip(0, LARGEST_RISE).astype("f4")
     enough = rises / cells.sum(1) ** SIZE_POWER @ cells / (cells.sum(0) + 1)
-    cells, rises = between(LARGE_SHARE, 1, MOST_FITTED)
-    needed = (
-        np.linalg.solve(cells @ cells.T + RIDGE * grid.size * np.eye(len(cells)), rises) @ cells
-    )
     landscape = (
         smooth(enough, 1) ** CONTRAST
-        + NEEDED_WEIGHT * smooth(needed.clip(0), 2)
+        + NEEDED_WEIGHT * _needed(ledger) * live
         + RANKING_WEIGHT * smooth(ranking, 2)
         + EXPLANATION_WEIGHT * smooth(grid.to_array(found).max(0, initial=0), 2)
     )
-    return (landscape / (landscape.max() or 1)).reshape(grid.shape)
+    return _peaking(landscape).reshape(grid.shape)
+
+
+def _needed(ledger: Ledger) -> np.ndarray:
+    grid = ledger.grid
+    kept, odds = (each[:MOST_FITTED] for each in _read_between(ledger, LARGE_SHARE, 1))
+    if not len(kept):
+        return np.zeros(grid.size)
+    removed = grid.to_array([ledger.live]) - kept
+    spread = mean_under_light(removed.reshape(-1, *grid.shape), ALIKE_RADIUS)
+    likeness = spread @ removed.T + RIDGE * np.diag(1 + removed.sum(1))
+    falls = (ledger.whole.odds - odds).clip(-LARGEST_RISE, LARGEST_RISE)
+    return _peaking((np.linalg.solve(likeness, falls) @ spread).clip(0))
+
+
+def _read_between(ledger: Ledger, least: float, most: float) -> tuple[np.ndarray, np.ndarray]:
+    """The cells and the log-odds of the regions whose share of the image is within these."""
+    readings, size = ledger.own_readings(), ledger.live.bit_count()
+    regions = [each for each in readings if least * size < each.bit_count() < most * size]
+    return ledger.grid.to_array(regions).astype("f4"), np.array([readings[x].odds for x in regions])
+
+
+def _peaking(values: np.ndarray) -> np.ndarray:
+    return values / (values.max() or 1)

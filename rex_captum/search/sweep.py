@@ -23,7 +23,7 @@ class Size(NamedTuple):
     waves: int  # at most. They go on while lights pass, or nearly do.
 
 
-SIZES = (Size(0.025, 10, 8), Size(0.055, 6, 6), Size(0.12, 4, 4), Size(0.25, 3, 4))
+SIZES = (Size(0.025, 10, 8), Size(0.055, 6, 6), Size(0.12, 4, 4), Size(0.25, 3, 2))
 LIGHTS_AFTER_A_FIND = 3
 # By how many logits a light may fail and still be worth a step aside, or a widening.
 WORTH_A_STEP = 1.7
