@@ -61,6 +61,6 @@ findings[0].plot().savefig("tutorial/before.png")
 
 new_model = train(findings.remedy(train_set), callbacks=[])
 
-retest = findings[0].test(new_model, val_set)
+retest = findings[0].test(new_model, val_set, class_names=photos.classes)
 print(retest.verdict, retest)
 retest.plot().savefig("tutorial/after.png")

@@ -19,7 +19,7 @@ LARGEST_RISE = 50
 # Beside the small regions' credit:
 NEEDED_WEIGHT = 0.5
 RANKING_WEIGHT = 0.45
-EXPLANATION_WEIGHT = 0.25
+EXPLANATION_WEIGHT = 0.35
 UNNEEDED_WEIGHT = 0.2  # what is left of a cell's responsibility if nothing else speaks for it
 
 
