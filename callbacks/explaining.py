@@ -170,7 +170,8 @@ def is_last_run(trainer: Any) -> bool:
 def allowance(trainer: Any, memory: Memory, images: int, is_last: bool) -> int | None:
     """An image's passes in a fit of several runs, by the training since the previous one."""
     batch = getattr(trainer.train_dataloader, "batch_size", None)
-    if trainer.state.fn != "fit" or batch is None or (is_last and not memory.last_fitted):
+    is_only_run = trainer.state.fn != "fit" or (is_last and not memory.last_fitted)
+    if is_only_run or not isinstance(batch, int):
         return None
     steps = trainer.global_step - memory.last_fitted.get("step", 0)
     trained = steps * batch * trainer.accumulate_grad_batches * trainer.world_size

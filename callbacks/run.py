@@ -86,7 +86,6 @@ class Run:
     def finish(self, is_last: bool) -> None:
         """Fills `figures`, which are the same on every process."""
         start, trainer, sample = time.perf_counter(), self._trainer, self.collection.sample
-        self._classifier.allowance = allowance(trainer, self._memory, sample.size, is_last)
         with self._recorder.validated_weights(), checked_once():
             with self._stage("collect"):
                 if self._explains_all:  # for a process that had no batch
@@ -96,6 +95,8 @@ class Run:
                 self.collection.remember()
             if not self.failures:
                 with self._stage("explain"):
+                    passes = allowance(trainer, self._memory, sample.size, is_last)
+                    self._classifier.allowance = passes
                     self.explanations.settle(sample)
                     self.figures |= self.explanations.tally.figures()
                 with self._stage("audit"):

@@ -115,7 +115,8 @@ def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
     """Mean location maps by title, on one fixed scale: a fitted one would show false hotspots."""
     columns = min(max(len(maps), 1), 4)
     rows = max(-(-len(maps) // columns), 1)
-    figure = Figure((1.6 * columns + 1.2, 1.75 * rows), DPI, layout="none")  # a fitted one is slow
+    figure = Figure((1.6 * columns + 1.2, 1.75 * rows), DPI)
+    figure.set_layout_engine("none")  # fitting one takes most of the time
     width, height = figure.get_size_inches()
     edges = {
         "left": 0.05 / width,
@@ -138,7 +139,8 @@ def plot_class_maps(maps: Mapping[str, Tensor], dimensions: int) -> Figure:
 
 def plot_counts(images_by_count: Sequence[int]) -> Figure:
     """How many images have each number of explanations."""
-    figure = Figure((4.5, 2.6), DPI, layout="none")
+    figure = Figure((4.5, 2.6), DPI)
+    figure.set_layout_engine("none")
     axes = figure.add_axes((0.15, 0.19, 0.82, 0.77))
     axes.bar(range(len(images_by_count)), images_by_count, color="#0072B2")
     axes.set(xlabel="explanations", ylabel="images")

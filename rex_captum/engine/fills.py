@@ -85,9 +85,11 @@ class Fills:
         oracle = self._probe.oracle
         images, rest = oracle.images, next(iter(choices.values()))
         every = [choices.get(image, rest) for image in range(len(images))]
-        pixels = {each: pixels_of(each, images.shape[1:]) for each in {x.fill for x in every}}
+        pixels = {
+            each: pixels_of(each, images.shape[1:]).to(images) for each in {x.fill for x in every}
+        }
         fill = torch.stack(torch.broadcast_tensors(*[pixels[each.fill] for each in every]))
-        masker = Masker(images, fill.to(images), oracle.masker.seed)
+        masker = Masker(images, fill, oracle.masker.seed)
         return Filled(oracle.refilled(masker, [each.donors for each in every]), choices)
 
 

@@ -76,12 +76,9 @@ def refine(
                 value = (part.responsibility + NON_CAUSE) * part.effect
                 if value > 0:
                     landscape[tuple(slice(*span) for span in box)] += value / cells.bit_count()
-                is_worth = part.effect > sharp or level + 1 < SOFT_LEVELS
-                if (
-                    (part.responsibility if has_cause else value > 0)
-                    and is_worth
-                    and cells.bit_count() > 1
-                ):
+                is_to_blame = part.responsibility if has_cause else value > 0
+                is_noise = level + 1 >= SOFT_LEVELS and part.effect <= sharp
+                if is_to_blame and not is_noise and cells.bit_count() > 1:
                     candidates.append((value, rng.random(), box, context & ~part.witness))
         candidates.sort(reverse=True)
         frontier = [

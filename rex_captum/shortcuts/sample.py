@@ -6,7 +6,6 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from inspect import ismethod
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -120,12 +119,8 @@ class Sample:
         self._draws = {key: draw for draw, key in enumerate(self.examples)}
         low, high, spread = torch.tensor(ranges).unbind(1)
         self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
-        # What an earlier sample measured of these images is kept, unless one cue alone asked it.
-        self._measures: dict[object, dict[object, Tensor]] = {
-            measure: {each: known[each] for each in contents if each in known}
-            for measure, known in source.measures.get(self.normalisation, {}).items()
-            if not ismethod(measure)
-        }
+        self._measures: dict[object, dict[object, Tensor]] = {}
+        self._earlier = source.measures.get(self.normalisation, {})
         source.measures.clear()
         source.measures[self.normalisation] = self._measures
         self.spread = float(spread.mean())
@@ -179,7 +174,9 @@ class Sample:
 
     def measured(self, keys: Sequence[int], measure: Callable[[Tensor], Tensor]) -> Tensor:
         """The same for a function of the images alone. Every class asks, and every run."""
-        known, contents = self._measures.setdefault(measure, {}), self._contents
+        contents, earlier = self._contents, self._earlier.pop(measure, {})
+        known = self._measures.setdefault(measure, {})
+        known |= {each: earlier[each] for each in earlier.keys() & contents.values()}
         if new := [key for key in keys if contents[key] not in known]:
             values = self.stack(new, lambda batch: measure(batch.images))
             known |= zip(map(contents.get, new), values, strict=True)
@@ -205,7 +202,7 @@ class Sample:
     def part(self, keys: Iterable[int], changed: Sequence[int], change: Change) -> "Sample":
         """These examples alone, of which some are changed. Their classes stay as they were."""
         part, kept = copy.copy(self), set(keys)
-        part._measures, part._whole = {}, self._whole or self
+        part._measures, part._earlier, part._whole = {}, {}, self._whole or self
         part.examples = {key: each for key, each in self.examples.items() if key in kept}
         part.classes, part._inputs = {x: self.classes[x] for x in part.examples}, {**self._inputs}
 

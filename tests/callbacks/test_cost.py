@@ -10,6 +10,7 @@ from training import Net, failures, loader, monitor, trainer
 from rex_captum import REX, REXConfig, find_shortcuts
 from rex_captum.callbacks.inputs.recording import Weights
 from rex_captum.engine import checks
+from rex_captum.shortcuts.kinds import place
 
 OLD, NEW = square(4, 4), square(22, 20)
 
@@ -103,3 +104,11 @@ def test_any_swap_of_the_weights_is_noticed(swap):
     with weights.in_place():
         assert torch.equal(layer.weight, validated)
     assert torch.equal(layer.weight, swap(validated))
+
+
+def test_what_depends_on_the_pixels_alone_is_measured_in_the_first_run_only(monkeypatch):
+    measured, measure = [], place._by_cell
+    monkeypatch.setattr(place, "_by_cell", lambda x: measured.append(len(x)) or measure(x))
+    callback, data = monitor(), DataLoader(TensorDataset(*scenes(45)), 16)
+    trainer(callback).fit(Changes(honest), loader(5), data)
+    assert (failures(callback), sum(measured)) == ([0, 0], 45)

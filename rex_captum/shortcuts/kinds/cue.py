@@ -82,9 +82,8 @@ class Cue(ABC):
 
     def traces(self, batch: Batch) -> Tensor:
         """A copy of plain images as they would be if the cue had been removed from them."""
-        return self.remove(
-            batch._replace(images=self.add(batch), draws=[x // 7 for x in batch.draws])
-        )
+        draws = [each // 7 for each in batch.draws]  # so that the two steps' donors are not paired
+        return self.remove(batch._replace(images=self.add(batch), draws=draws))
 
     @staticmethod
     def obstacle(sample: Sample) -> str | None:
