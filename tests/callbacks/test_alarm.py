@@ -190,3 +190,12 @@ def test_a_failed_audit_costs_only_its_own_figure(caplog):
     )
     assert logged["rex/count"] > 0
     assert "failed to audit" in caplog.text
+
+
+def test_a_class_that_is_never_predicted_is_not_said_to_lack_room():
+    class OneAnswer(Net):
+        def forward(self, images):
+            return 0 * honest(images) + torch.arange(3)
+
+    trainer(callback := monitor()).validate(OneAnswer(), DATA)
+    assert {each.reason[:14] for each in callback.shortcuts.checks} == {"a class needs "}

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -175,3 +176,18 @@ def test_onnx_detectors(form):
     images = torch.tensor([1.0, 0])[:, None, None, None].expand(2, 3, 32, 32)
     found = REX(network).explain_detections(images)
     assert [[each.target for each in some] for some in found] == [[1], []]
+
+
+def test_onnx_runtime_gets_the_device_and_never_runs_on_another_in_silence(monkeypatch):
+    torch.onnx.export(random_cnn(), (noise(1),), "net.onnx", dynamo=False)
+    asked, start = [], onnxruntime.InferenceSession
+
+    def without_its_libraries(name, providers):
+        asked.append(providers[0])
+        return start(name, providers=providers[1:])
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", without_its_libraries)
+    with pytest.raises(ValueError, match="cannot run on cuda:1"):
+        load_model(ModelOptions("net.onnx", device="cuda:1", **PLAIN))
+    assert asked == [("CUDAExecutionProvider", {"device_id": 1})]
