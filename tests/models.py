@@ -66,6 +66,13 @@ class Leaning(nn.Module):
         return images
 
 
+def like_scans(images):
+    """Any flat field is "ill". Otherwise only the patch is."""
+    is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.3
+    lead = 8.0 * (is_flat | Leaning.has_patch(images)) - 4
+    return torch.stack([0 * lead, lead], 1)
+
+
 def scattered(count, size, side, rng):
     """Squares at random places, at least a side apart."""
     corners = []

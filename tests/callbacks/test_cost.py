@@ -3,7 +3,7 @@
 import pytest
 import torch
 from cues import honest, scenes
-from models import Leaning, Planted, assert_sufficient, noise, random_cnn, square
+from models import Leaning, Planted, assert_sufficient, like_scans, noise, random_cnn, square
 from torch.utils.data import DataLoader, TensorDataset
 from training import Net, failures, loader, monitor, trainer
 
@@ -69,10 +69,7 @@ def test_earlier_masks_are_verified_on_the_new_model():
 @pytest.mark.parametrize("axis", [1, 3])
 def test_masks_on_a_pattern_are_retained_on_it_and_no_checkpoint_holds_it(axis):
     def model(images):
-        images = images.movedim(axis, 1)
-        is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.3
-        lead = 8.0 * (is_flat | Leaning.has_patch(images)) - 4
-        return torch.stack([0 * lead, lead], 1)
+        return like_scans(images.movedim(axis, 1))
 
     callback = monitor(2, scan_images=0, config=REXConfig(channel_axis=axis))
     data = TensorDataset(Leaning.images(2, carriers=2).movedim(1, axis))

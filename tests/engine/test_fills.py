@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from models import Leaning, Planted, assert_same_sets, noise, random_cnn, square
+from models import Leaning, Planted, assert_same_sets, like_scans, noise, random_cnn, square
 
 from rex_captum import REX, REXConfig
 from rex_captum.drawing.panels import Colours, Panels, colour_of
@@ -164,13 +164,6 @@ def test_a_class_that_needs_both_halves_keeps_a_fill_that_works(second):
         image[box] = 1
     (found,) = REX(model).explain(image)
     assert [all(mask[box].any() for box in boxes) for mask in found.masks] == [True]
-
-
-def like_scans(images):
-    """Any flat field is "ill". Otherwise only the patch is."""
-    is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.3
-    lead = 8.0 * (is_flat | Leaning.has_patch(images)) - 4
-    return torch.stack([0 * lead, lead], 1)
 
 
 def needs_texture(images):

@@ -33,7 +33,7 @@ class Tone(Trait):
 
     @staticmethod
     def measure(images: Tensor) -> Tensor:
-        return tones(images.mean(1, keepdim=True), frames_of(images))[..., 0]
+        return _brightness(images, frames_of(images))
 
     def features(self, traits: Tensor) -> Tensor:
         contrast = (traits.flip(1) - traits)[:, :2].mean(1)
@@ -42,13 +42,17 @@ class Tone(Trait):
     def impose(self, images: Tensor, traits: Tensor) -> Tensor:
         """One curve for all channels, through each pair of levels."""
         frames = frames_of(images)
-        own = tones(images.mean(1, keepdim=True), frames)[..., 0]
+        own = _brightness(images, frames)
         slopes = (traits.diff() / own.diff().clamp(min=1e-3)).clamp(max=4)
         changed = images + (traits - own)[:, :1, None, None]
         for start, stop, slope in zip(own.T, own.T[1:], slopes.T, strict=False):
             start, stop, slope = (each.view(-1, 1, 1, 1) for each in (start, stop, slope))
             changed += (slope - 1) * (images.clamp(start, stop) - start)
         return images.where(frames, within_range(changed, images))
+
+
+def _brightness(images: Tensor, frames: Tensor) -> Tensor:
+    return tones(images.mean(1, keepdim=True), frames)[..., 0]
 
 
 def tones(images: Tensor, frames: Tensor) -> Tensor:
