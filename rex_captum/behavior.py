@@ -6,9 +6,8 @@ row, higher where the target does better.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,21 +15,6 @@ from .engine.outputs import lead_and_odds
 from .engine.target import Reader
 
 Behavior: TypeAlias = Callable[[Tensor, Tensor], Tensor]
-
-
-@runtime_checkable
-class OnOutputs(Protocol):
-    """A behavior that takes the model's outputs as they are, and not logits."""
-
-    def of_outputs(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
-
-
-@runtime_checkable
-class OverDataset(Protocol):
-    """A behavior of all the images together, under the same mask."""
-
-    def pool(self, values: np.ndarray) -> np.ndarray:
-        """From (masks, images) to (masks,)."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +25,8 @@ class _Quantity:
 class Output(_Quantity):
     """The model's output for the target as it is, which is what Captum's methods measure."""
 
-    def of_outputs(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return outputs.gather(1, targets[:, None])[:, 0]
-
-    __call__ = of_outputs
 
 
 class Probability(_Quantity):
@@ -79,9 +61,6 @@ class Loss(_Quantity):
 class DatasetLoss(Loss):
     """`Loss` averaged over all the images given. They share one map."""
 
-    def pool(self, values: np.ndarray) -> np.ndarray:
-        return values.mean(1)
-
 
 def require_verdict(behavior: Behavior, user: str) -> None:
     if isinstance(behavior, _Quantity):
@@ -93,10 +72,8 @@ def require_verdict(behavior: Behavior, user: str) -> None:
 
 def measure(behavior: Behavior, reader: Reader, scores: Tensor, images: Tensor) -> Tensor:
     """The behavior's value for each row of scores."""
-    if isinstance(behavior, OnOutputs):
-        values = behavior.of_outputs(*reader.outputs(scores, images))
-    else:
-        values = behavior(*reader.logits(scores, images))
+    read = reader.outputs if isinstance(behavior, Output) else reader.logits
+    values = behavior(*read(scores, images))
     if not isinstance(values, Tensor) or values.shape != images.shape:
         raise ValueError(
             f"The behavior returns {getattr(values, 'shape', type(values).__name__)} for "

@@ -100,17 +100,10 @@ class REXConfig:
     def wants_smallest(self) -> bool:
         return self.reserve == 0 or (self.reserve is None and self.minimal)
 
-    def _check_number(self, name: str, kind: type, least: float, most: float = math.inf) -> None:
-        value: Any = getattr(self, name)
-        if value is None and getattr(REXConfig, name) is None:
-            return
-        numeric = isinstance(value, Integral if kind is int else Real)
-        if not (numeric and not isinstance(value, bool) and least <= value <= most):
-            noun = "a whole number" if kind is int else "a number"
-            bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise ValueError(f"REXConfig.{name} must be {noun} {bounds}, not {value!r}.")
-        # NumPy scalars would not survive JSON, nor a checkpoint loaded with weights_only.
-        object.__setattr__(self, name, kind(value))
+    def _check_number(self, name: str, kind: type, *bounds: float) -> None:
+        if getattr(self, name) is not None or getattr(REXConfig, name) is not None:
+            value = checked_number(f"REXConfig.{name}", getattr(self, name), kind, *bounds)
+            object.__setattr__(self, name, value)
 
     def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
         if getattr(self, name) not in choices:
@@ -123,3 +116,17 @@ def checked_config(config: REXConfig | None) -> REXConfig:
     if not isinstance(config, REXConfig | None):
         raise TypeError(f"config must be a REXConfig, not {type(config).__name__}.")
     return config or REXConfig()
+
+
+def checked_number(name: str, value: Any, kind: type, least: float, most: float = math.inf) -> Any:
+    """As a plain `kind`. NumPy's would survive neither JSON nor a load with weights_only."""
+    is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most):
+        noun = "a whole number" if kind is int else "a number"
+        bounds = f"of at least {least}" if most == math.inf else f"from {least:,} to {most:,}"
+        raise ValueError(f"{name} must be {noun} {bounds}, not {value!r}.")
+    return kind(value)
+
+
+def checked_count(name: str, value: Any) -> int | None:
+    return None if value is None else checked_number(name, value, int, 1)

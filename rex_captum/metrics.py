@@ -1,7 +1,7 @@
 """Figures over many explanation sets, as torchmetrics classes. With no data, each gives 0."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,11 +35,10 @@ class SetMetric(Metric):
 class _Mean(SetMetric):
     """The mean of the values that each set contributes."""
 
-    # MetricCollection merges metrics whose states look alike, so each has names of its own.
-    state: ClassVar[str]
-
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        # MetricCollection merges metrics whose states look alike, so each has a name of its own.
+        self.state = f"sums_of_{type(self).__name__}"
         self.add_state(self.state, _zeros(2), dist_reduce_fx="sum")
 
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
@@ -62,16 +61,12 @@ class _Mean(SetMetric):
 class ExplanationCount(_Mean):
     """Explanations per image."""
 
-    state = "explanations_and_images"
-
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return [len(explanations)]
 
 
 class MultiShare(_Mean):
     """The share of images with more than one explanation."""
-
-    state = "several_and_images"
 
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return [len(explanations) > 1]
@@ -80,16 +75,12 @@ class MultiShare(_Mean):
 class UnexplainedShare(_Mean):
     """The share of images with no explanation."""
 
-    state = "unexplained_and_images"
-
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return [len(explanations) == 0]
 
 
 class ExplanationArea(_Mean):
     """The mean share of the image that an explanation covers."""
-
-    state = "area_and_explanations"
 
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return explanations.areas.tolist()
@@ -98,8 +89,6 @@ class ExplanationArea(_Mean):
 class OutsideShare(_Mean):
     """The mean share of an explanation that lies outside its target's box or region."""
 
-    state = "outside_and_explanations"
-
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return [] if explanations.outside is None else explanations.outside.tolist()
 
@@ -107,16 +96,12 @@ class OutsideShare(_Mean):
 class ExplanationDiversity(_Mean):
     """The mean `diversity` of the images that have an explanation."""
 
-    state = "diversity_and_images"
-
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return [diversity(explanations.masks)] if len(explanations) else []
 
 
 class ModelPasses(_Mean):
     """Model passes per image."""
-
-    state = "passes_and_images"
 
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
         return [explanations.passes]

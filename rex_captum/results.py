@@ -100,9 +100,8 @@ class ExplanationSet:
         """The share of each mask that lies outside the target's box or region, if it has one."""
         if (inside := self.goal.place(self.masks.shape[1:])) is None:
             return None
-        return (self.masks & ~inside.to(self.masks)).flatten(1).sum(1) / self.masks.flatten(1).sum(
-            1
-        )
+        outside = self.masks & ~inside.to(self.masks)
+        return outside.flatten(1).sum(1) / self.masks.flatten(1).sum(1)
 
     @property
     def target_name(self) -> str:

@@ -1,11 +1,11 @@
 """Runs searches against Python functions in place of a model."""
 
-from rex_captum.search.judge import NO_DONORS, Judge, Ledger
+from rex_captum.search.judge import Judge, Ledger
 from rex_captum.search.rule import Reading, Rule
 from rex_captum.search.scheduler import schedule
 
 
-def solve(grid, slack, search, donors=NO_DONORS):
+def solve(grid, slack, search, **luck):
     """The search's result and the ledger. `slack` gives a number for a region, or a bool."""
 
     def read(region):
@@ -13,7 +13,7 @@ def solve(grid, slack, search, donors=NO_DONORS):
         return Reading(*[2.0 * value - 1 if isinstance(value, bool) else value] * 2)
 
     ledger = Ledger(grid, grid.whole, read(grid.whole), read(0))
-    judge = Judge(ledger, Rule(lead=0), donors=donors)
+    judge = Judge(ledger, Rule(lead=0), **luck)
     ((_, _, result),) = schedule([(0, (ledger, search(judge)))], Device(read), 1)
     return result, ledger
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from rex_captum.engine import plain, uncompiled
-from rex_captum.targets.anything import digest_of
+from rex_captum.methods import digest_of
 
 from .arguments import Arguments
 

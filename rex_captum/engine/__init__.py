@@ -2,9 +2,9 @@
 
 from .batching import is_out_of_memory
 from .checks import checked_once
-from .fills import MANY_CLASSES, REFERENCE_IMAGES, pixels_of
+from .fills import MANY_CLASSES, REFERENCE_IMAGES
 from .isolation import IsolatedModel, random_state_kept, seed_all, uncompiled
-from .made_up import Pattern
+from .made_up import Pattern, pixels_of
 from .outputs import NotAClassifier, Task
 from .tensors import NotFinite, has_spatial_axes, plain
 

@@ -76,6 +76,7 @@ class Runner:
     def __init__(self, model: Model, sizes: Sizes, channels_last: bool) -> None:
         self.model, self.sizes, self._channels_last = model, sizes, channels_last
         self.passes = 0
+        self.on_call: Callable[[], object] = lambda: None
 
     def run(self, questions: list[Q], draw: Draw[Q]) -> Iterator[tuple[Tensor, Tensor]]:
         """The image numbers and scores of each model call."""
@@ -104,6 +105,7 @@ class Runner:
             batch = batch.contiguous(memory_format=torch.channels_last)
         scores = self.model(batch, images)[:count]
         self.passes += count
+        self.on_call()
         return scores
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,9 +25,7 @@ LAYOUT_TOLERANCE = 2e-5
 # A draw need not change the answer each time, so a model that draws is asked more often.
 REPEATS_IF_IT_DRAWS, TOLERANCE_IF_IT_DRAWS = 24, (1e-4, 0.02)
 SWITCHED_OFF = 1e4  # a score of this size only marks a class as impossible
-_examined: ContextVar[dict[object, tuple[Sizes, bool]] | None] = ContextVar(
-    "examined", default=None
-)
+_examined: ContextVar[dict[object, Any] | None] = ContextVar("examined", default=None)
 
 
 @contextmanager

@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..search.rounds import Search, together
+from ..search.judge import Search, together
 from ..search.rule import TIE
 from .made_up import Pattern, Scale, greys
-from .masking import Masker
-from .oracle import Oracle
+from .oracle import Choice, Oracle
 from .probe import DISCS, Picture, Probe
 
 MANY_CLASSES = 100  # among so many, no speck wins by luck
@@ -43,19 +42,6 @@ SCREENED_AT_ONCE, MOST_SCREENED, PATTERNS_TRIED = 32, 128, 4
 CLEAR_LEAD = -2.0
 
 
-class Choice(NamedTuple):
-    fill: float | Pattern
-    donors: list[Tensor]  # against which to test finds
-    lucky: int  # a find is luck if it gives the target from so many of them
-
-
-class Filled(NamedTuple):
-    """An oracle, and by image the choices that it was filled with, if any."""
-
-    oracle: Oracle
-    choices: Mapping[int, Choice]
-
-
 class Fills:
     """An image's choice is the same whatever the other images are."""
 
@@ -69,35 +55,17 @@ class Fills:
             for image, ends in enumerate(ranges.T.tolist())
         ]
 
-    def first(self, kept: Mapping[int, float | None]) -> Filled:
+    def first(self, kept: Mapping[int, float | None]) -> Oracle:
         """What is `kept` by target stays, unless its blank now gives the target."""
         pairs = zip(self._choosers, self._probe.oracle.reader.targets, strict=True)
         choices = self._probe.run(each.first(kept.get(target.index)) for each, target in pairs)
-        return self._filled(dict(enumerate(choices)))
+        return self._probe.oracle.refilled(dict(enumerate(choices)))
 
-    def on_patterns(self, first: Filled, images: Sequence[int]) -> Filled | None:
+    def on_patterns(self, first: Oracle, images: Sequence[int]) -> Oracle | None:
         """For those of the images whose target some other pattern lacks."""
         choices = self._probe.run(self._choosers[x].pattern(first.choices[x].fill) for x in images)
         chosen = {image: each for image, each in zip(images, choices, strict=True) if each}
-        return self._filled(chosen) if chosen else None
-
-    def _filled(self, choices: Mapping[int, Choice]) -> Filled:
-        oracle = self._probe.oracle
-        images, rest = oracle.images, next(iter(choices.values()))
-        every = [choices.get(image, rest) for image in range(len(images))]
-        pixels = {
-            each: pixels_of(each, images.shape[1:]).to(images) for each in {x.fill for x in every}
-        }
-        fill = torch.stack(torch.broadcast_tensors(*[pixels[each.fill] for each in every]))
-        masker = Masker(images, fill, oracle.masker.seed)
-        return Filled(oracle.refilled(masker, [each.donors for each in every]), choices)
-
-
-def pixels_of(fill: float | Pattern, shape: Sequence[int]) -> Tensor:
-    """On the host. They broadcast to one image of this shape."""
-    if isinstance(fill, Pattern):
-        return fill.pixels(shape).double()
-    return torch.full([1] * len(shape), fill, dtype=torch.double)
+        return first.refilled(chosen) if chosen else None
 
 
 class _FillTrial(NamedTuple):

@@ -105,32 +105,25 @@ class IsolatedModel:
     def __exit__(self, *exception: object) -> None:
         self._undo.close()
 
-    def __call__(self, batch: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, batch: torch.Tensor, *args: Any) -> Any:
         with _users_default.get() or nullcontext():
-            return self._call(batch, *args, **kwargs)
+            return self._forward(batch, *args) if self._has_run else self._traced(batch, *args)
 
-    def _call(self, batch: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if self._has_run:
-            return self._forward(batch, *args, **kwargs)
-        trace = Trace(batch)
-        if isinstance(owner := getattr(self._forward, "__self__", None), nn.Module):
-            trace.enters(owner, ())  # no hook sees a forward that is called by name
-        with self._finding_modules(trace), trace:
-            output = self._forward(batch, *args, **kwargs)
-        self._has_run, self.lineage = True, trace.lineage(output)
-        return output
+    def _traced(self, batch: torch.Tensor, *args: Any) -> Any:
+        """The first call, which also finds the modules."""
+        trace, thread = Trace(batch), threading.get_ident()
 
-    @contextmanager
-    def _finding_modules(self, trace: Trace) -> Iterator[None]:
-        thread = threading.get_ident()
-
-        def adopt(module: nn.Module, args: tuple[Any, ...]) -> None:
+        def adopt(module: nn.Module, given: tuple[Any, ...]) -> None:
             if threading.get_ident() == thread:
                 self._adopt(module)
-                trace.enters(module, args)
+                trace.enters(module, given)
 
-        with uncompiled(), nn.modules.module.register_module_forward_pre_hook(adopt):
-            yield
+        if isinstance(owner := getattr(self._forward, "__self__", None), nn.Module):
+            trace.enters(owner, ())  # no hook sees a forward that is called by name
+        with uncompiled(), nn.modules.module.register_module_forward_pre_hook(adopt), trace:
+            output = self._forward(batch, *args)
+        self._has_run, self.lineage = True, trace.lineage(output)
+        return output
 
     def _adopt(self, root: nn.Module) -> None:
         if id(root) in self._adopted:
@@ -155,12 +148,8 @@ def _restore_buffers(saved: list[tuple[nn.Module, str, torch.Tensor]]) -> None:
     """Writing to an unchanged buffer would break a backward pass that is still to come."""
     for device in {before.device for *_, before in saved}:
         pairs = [(getattr(x, name), before) for x, name, before in saved if before.device == device]
-        changed = [
-            (now != before).any()
-            if now.shape == before.shape
-            else before.new_ones((), dtype=torch.bool)
-            for now, before in pairs
-        ]
+        true = torch.ones((), dtype=torch.bool, device=device)
+        changed = [(x != y).any() if x.shape == y.shape else true for x, y in pairs]
         # In one list, since each comparison by itself would wait for the device.
         for now, before in compress(pairs, torch.stack(changed).tolist()):
             now.resize_as_(before).copy_(before)

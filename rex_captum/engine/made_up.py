@@ -48,9 +48,8 @@ class Pattern(NamedTuple):
         centres, radii = torch.from_numpy(rng.random((2, SHAPES, len(spatial)), "f4"))
         layers = _ellipses(centres, 0.04 + 0.35 * radii, spatial)[:, 0]
         top = (layers * torch.arange(1, SHAPES + 1).byte().view(-1, *[1] * len(spatial))).amax(0)
-        colours = rng.normal(size=SHAPES + 1) + rng.random() ** 2 * rng.normal(
-            size=(channels, SHAPES + 1)
-        )
+        greys, vividness = rng.normal(size=SHAPES + 1), rng.random() ** 2
+        colours = greys + vividness * rng.normal(size=(channels, SHAPES + 1))
         made = colours.astype("f4")[:, top.numpy()] + GRAIN * rng.standard_normal(spatial, "f4")
         return self.centre + self.unit * torch.from_numpy(made).clamp(-2, 2).contiguous()
 
@@ -69,8 +68,14 @@ def discs(count: int, spatial: tuple[int, ...], seed: int) -> Tensor:
 def _ellipses(centres: Tensor, radii: Tensor, spatial: Sequence[int]) -> Tensor:
     distance = torch.zeros(len(centres), 1, dtype=torch.float32)
     for axis, length in enumerate(spatial):
-        along = ((torch.arange(length) + 0.5).float() / length - centres[:, axis, None]) / radii[
-            :, axis, None
-        ]
+        places = (torch.arange(length) + 0.5).float() / length
+        along = (places - centres[:, axis, None]) / radii[:, axis, None]
         distance = distance[..., None] + along.square().view(len(centres), *[1] * (axis + 1), -1)
     return distance < 1
+
+
+def pixels_of(fill: float | Pattern, shape: Sequence[int]) -> Tensor:
+    """On the host. They broadcast to one image of this shape."""
+    if isinstance(fill, Pattern):
+        return fill.pixels(shape).double()
+    return torch.full([1] * len(shape), fill, dtype=torch.double)

@@ -2,8 +2,9 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -11,8 +12,10 @@ from torch import Tensor
 
 from ..config import REXConfig
 from ..search.grid import Region
-from ..search.rule import Reading
+from ..search.rule import Reading, Terms, terms_of
+from ..search.scheduler import Question
 from .batching import Draw, Q, Runner
+from .made_up import Pattern, pixels_of
 from .masking import Masker
 from .superpixels import Superpixels
 from .target import Ends, Reader, Target
@@ -20,12 +23,18 @@ from .tensors import NotFinite, on_host, take, to_device, to_host
 
 # From the reader, scores and their image numbers to one value a row.
 Measure: TypeAlias = Callable[[Reader, Tensor, Tensor], Tensor]
-Blanks: TypeAlias = Literal["each", "shared", "none"]
 FREE_SHARE = 0.25  # a call with less of a batch keeps an accelerator waiting for the host
+Blanks: TypeAlias = Literal["each", "shared", "none"]
+
+
+class Choice(NamedTuple):
+    fill: float | Pattern
+    donors: list[Tensor]  # against which to test finds
+    lucky: int  # a find is luck if it gives the target from so many of them
 
 
 class Oracle:
-    """Reads every image whole and blank as it is built, which settles the targets.
+    """Reads every image whole and blank as it is built. Its `reader` then settles the targets.
 
     Args:
         asked: One target for each image, all of one kind.
@@ -35,7 +44,7 @@ class Oracle:
         sources: Equal for rows that are one image, asked about for several targets.
 
     Attributes:
-        ends: Each image's readings, whole and blank.
+        choices: By image, the fill that was measured for it, if any was.
         whole_scores: The model's scores for the images as they are.
     """
 
@@ -50,47 +59,61 @@ class Oracle:
         blanks: Blanks = "each",
         sources: Sequence[int] | None = None,
     ) -> None:
-        self.runner, self.masker, self.superpixels = runner, masker, superpixels
-        self.images, self._verdict = masker.images, verdict
-        self._pool = self.images  # and after them any donors
-        self._donors: Sequence[Sequence[int]] = [()] * len(self.images)
+        self.runner, self.superpixels, self.config = runner, superpixels, config
+        self.images, self._asked, self._verdict = masker.images, asked, verdict
         self._sources = sources or range(len(self.images))
-        self._group_twins(blanks == "shared")
-        step = 1 if blanks == "none" else 2
-        scores = self._end_scores([superpixels.grid.whole, 0][:step])
-        self.whole_scores = scores[::step]
-        lineage = runner.model.isolated.lineage
-        ends = Ends(scores[::step], scores[step - 1 :: step], lineage, superpixels.spatial)
-        self.reader = type(asked[0]).reader(asked, ends, config)
-        readings = self._end_readings(scores, step)
-        self.ends = list(zip(readings[::step], readings[step - 1 :: step], strict=True))
+        self._fill_with(masker, {}, blanks == "shared")
+        scores = self._end_scores([superpixels.grid.whole, 0][: 1 if blanks == "none" else 2])
+        self.whole_scores, self._blank_scores = scores[0], scores[-1]
 
-    def refilled(self, masker: Masker, donors: Sequence[Sequence[Tensor]]) -> "Oracle":
-        """An oracle for the same images and targets on other fills.
+    @cached_property
+    def reader(self) -> Reader:
+        lineage, spatial = self.runner.model.isolated.lineage, self.superpixels.spatial
+        ends = Ends(self.whole_scores, self._blank_scores, lineage, spatial)
+        return type(self._asked[0]).reader(self._asked, ends, self.config)
 
-        Args:
-            donors: For each image, others that its search may cut regions from.
-        """
-        other = copy.copy(self)
-        distinct = {id(each): each for some in donors for each in some}
-        rows = {key: row for row, key in enumerate(distinct, len(self.images))}
-        other.masker, other._donors = masker, [[rows[id(x)] for x in some] for some in donors]
-        other._group_twins(shares_blanks=True)
-        if distinct:
-            other._pool = torch.cat([self.images, torch.stack(list(distinct.values()))])
-        blanks = other._end_readings(other._end_scores([0]))
-        other.ends = [(whole, blank) for (whole, _), blank in zip(self.ends, blanks, strict=True)]
+    @cached_property
+    def ends(self) -> list[tuple[Reading, Reading]]:
+        """Each image's readings, whole and blank."""
+        images = torch.arange(len(self.images), device=self.images.device)
+        both = [self.lead_and_odds(x, images) for x in (self.whole_scores, self._blank_scores)]
+        return [
+            (Reading(*whole), Reading(*blank)) for whole, blank in torch.stack(both, 1).tolist()
+        ]
+
+    def terms(self, image: int) -> Terms:
+        return terms_of(*self.ends[image], self.reader.contest, self.config)
+
+    def refilled(self, choices: Mapping[int, Choice]) -> "Oracle":
+        """An oracle for the same targets, in which those images have other fills."""
+        images, other, rest = self.images, copy.copy(self), next(iter(choices.values()))
+        fills = [choices.get(image, rest).fill for image in range(len(images))]
+        pixels = {each: pixels_of(each, images.shape[1:]).to(images) for each in set(fills)}
+        fill = torch.stack(torch.broadcast_tensors(*map(pixels.get, fills)))
+        other._fill_with(Masker(images, fill, self.masker.seed), choices, shares_blanks=True)
+        (other._blank_scores,) = other._end_scores([0])
+        vars(other).pop("ends", None)
         return other
 
-    def _group_twins(self, shares_blanks: bool) -> None:
-        fill, count = self.masker.fill, len(self.images)
+    def _fill_with(
+        self, masker: Masker, choices: Mapping[int, Choice], shares_blanks: bool
+    ) -> None:
+        self.masker, self.choices, count = masker, choices, len(self.images)
+        donors = {id(each): each for choice in choices.values() for each in choice.donors}
+        rows = {key: row for row, key in enumerate(donors, count)}
+        self._donors = {
+            image: [rows[id(x)] for x in each.donors] for image, each in choices.items()
+        }
+        self._pool = torch.cat([self.images, torch.stack([*donors.values()])]) if donors else None
         fills: list[object] = [None] * count
-        if fill is not None and len(fill) > 1:
-            fills = [hash(each.tobytes()) for each in on_host(fill).numpy()]
-        self.twins = twins_of(self._sources, fills)
+        if masker.fill is not None and len(masker.fill) > 1:
+            fills = [hash(each.tobytes()) for each in on_host(masker.fill).numpy()]
+        self.twins = _twins_of(self._sources, fills)
         # A blank shows nothing of its image, so one serves all that have its fill.
-        is_shared = shares_blanks and fill is not None and not self.runner.model.has_rows
-        self._blank_twins = twins_of([0] * count, fills) if is_shared else self.twins
+        is_shared = shares_blanks and masker.fill is not None and not self.runner.model.has_rows
+        self._blank_twins = _twins_of([0] * count, fills) if is_shared else self.twins
+        self._most_twins = max(map(len, self.twins))
+        self._shown: dict[object, tuple[Callable[[], np.ndarray], int]] = {}
 
     @property
     def precision(self) -> str:
@@ -103,79 +126,77 @@ class Oracle:
             return 0
         return sizes.next_call(waiting)
 
-    def ahead(self, questions: list[tuple[int, Region]]) -> list[tuple[int, Region]]:
+    def ahead(self, questions: list[Question]) -> list[Question]:
         """An accelerator runs a few more rows for nothing, so it gets each region's donors too."""
         grid, asked = self.superpixels.grid, set(questions)
-        room = (
-            0 if self.images.is_cpu else int(FREE_SHARE * self.runner.sizes.most) - len(questions)
-        )
+        if (
+            self.images.is_cpu
+            or (room := int(FREE_SHARE * self.runner.sizes.most) - len(questions)) <= 0
+        ):
+            return []
         extra = dict.fromkeys(
             (image, region & grid.whole | (donor + 1) << grid.size)
             for image, region in sorted(questions, key=lambda each: each[1] <= grid.whole)
-            for donor in range(len(self._donors[image]) * (room > 0))
+            for donor in range(len(self._donors.get(image, ())))
         )
         return [each for each in extra if each not in asked][:room]
 
-    def submit(self, questions: list[tuple[int, Region]]) -> Callable[[], list[Reading]]:
-        """Each question is an image's number and the region to keep of it."""
-        values = self._start(questions, self._draw_regions, self._lead_and_odds)
-        return lambda: readings_of(values())
+    def submit(self, questions: list[Question]) -> Callable[[], list[Reading]]:
+        if self._most_twins > 1:
+            return self._submit_for_twins(questions)
+        values = self._start(questions, self._draw_regions, self.lead_and_odds)
+        return lambda: [Reading(*row) for row in values().tolist()]
 
-    def picture_of(self, image: int, region: Region) -> tuple[int, int, Region]:
-        """Equal for questions that show the model the same."""
-        grid = self.superpixels.grid
-        donor = region >> grid.size
-        content = self._donors[image][donor - 1] if donor else -1
-        return self.twins[image][0], content, region & grid.whole
+    def _submit_for_twins(self, questions: list[Question]) -> Callable[[], list[Reading]]:
+        """Each picture is shown once, and read for all the targets of its image."""
+        twins, whole = self.twins, self.superpixels.grid.whole
+        table = [[*each, *[each[0]] * (self._most_twins - len(each))] for each in twins]
+        rows = to_device(np.array(table), self.images.device)
 
-    def submit_for_twins(self, questions: list[tuple[int, Region]]) -> Callable[[], np.ndarray]:
-        """Each question's values for every twin of its image: (questions, twins, values)."""
-        most = max(map(len, self.twins))
-        table = [[*each, *[each[0]] * (most - len(each))] for each in self.twins]
-        twins = to_device(np.array(table), self.images.device)
+        def for_twins(scores: Tensor, images: Tensor) -> Tensor:
+            return torch.stack([self.lead_and_odds(scores, each) for each in rows[images].T], 1)
 
-        def for_twins(reader: Reader, scores: Tensor, images: Tensor) -> Tensor:
-            return torch.stack([self._lead_and_odds(reader, scores, x) for x in twins[images].T], 1)
+        def reading(picture: object, question: Question) -> Reading:
+            (values, row), (image, _) = self._shown[picture], question
+            return Reading(*values()[row, twins[image].index(image)].tolist())
 
-        return self._start(questions, self._draw_regions, for_twins)
+        pictures = [(twins[x][0], self._donor(x, y), y & whole) for x, y in questions]
+        new = {x: y for x, y in zip(pictures, questions, strict=True) if x not in self._shown}
+        values = cache(self._start(list(new.values()), self._draw_regions, for_twins))
+        self._shown |= {picture: (values, row) for row, picture in enumerate(new)}
+        return lambda: list(map(reading, pictures, questions))
 
     def read_masks(self, questions: list[tuple[int, Tensor]]) -> list[Reading]:
         """For bool masks of pixels, which need not follow the superpixels."""
-        return readings_of(self._start(questions, self._draw_masks, self._lead_and_odds)())
+        values = self._start(questions, self._draw_masks, self.lead_and_odds)()
+        return [Reading(*row) for row in values.tolist()]
 
-    def measure(self, questions: list[tuple[int, Region]], measure: Measure) -> np.ndarray:
-        return self._start(questions, self._draw_regions, measure)()
+    def measure(self, questions: list[Question], measure: Measure) -> np.ndarray:
+        return self._start(questions, self._draw_regions, partial(measure, self.reader))()
 
     def lead_and_odds(self, scores: Tensor, images: Tensor) -> Tensor:
-        return self._lead_and_odds(self.reader, scores, images)
-
-    def _lead_and_odds(self, reader: Reader, scores: Tensor, images: Tensor) -> Tensor:
-        values = reader.read(scores, images)
+        values = self.reader.read(scores, images)
         if self._verdict is not None:
-            values[:, 0] = self._verdict(reader, scores, images)
+            values[:, 0] = self._verdict(self.reader, scores, images)
         return values
 
-    def _end_scores(self, regions: list[Region]) -> Tensor:
-        pairs = zip(self.twins, self._blank_twins, strict=True)
-        asked = [((x if region else y)[0], region) for x, y in pairs for region in regions]
-        places = {question: at for at, question in enumerate(dict.fromkeys(asked))}
-        questions = list(places)
-        calls = self.runner.run(questions, self._draw_regions)
+    def _end_scores(self, regions: list[Region]) -> list[Tensor]:
+        """For the whole or the blank, those of every image."""
+        asked = [
+            [(x[0], end) for x in (self.twins if end else self._blank_twins)] for end in regions
+        ]
+        questions = list(dict.fromkeys(each for some in asked for each in some))
         # Cloned, since a compiled model may reuse its output's memory.
-        scores = torch.cat([each.clone() for _, each in calls])
-        broken = (scores.isnan() | scores.isposinf()).flatten(1).any(1).cpu()
-        if broken.any():
+        scores = torch.cat([x.clone() for _, x in self.runner.run(questions, self._draw_regions)])
+        if (broken := (scores.isnan() | scores.isposinf()).flatten(1).any(1).cpu()).any():
             image, region = questions[int(broken.nonzero()[0])]
             raise _not_finite(image, masked=not region)
-        return scores if len(asked) == len(places) else scores[[places[each] for each in asked]]
+        rows = {question: row for row, question in enumerate(questions)}
+        return [scores[[rows[each] for each in some]] for some in asked]
 
-    def _end_readings(self, scores: Tensor, each: int = 1) -> list[Reading]:
-        images = torch.arange(len(scores), device=scores.device) // each
-        return readings_of(self.lead_and_odds(scores, images))
-
-    def _start(self, questions: list, draw: Draw[Q], measure: Measure) -> Callable[[], np.ndarray]:
+    def _start(self, questions: list, draw: Draw[Q], read: Callable) -> Callable[[], np.ndarray]:
         calls = self.runner.run(questions, draw)
-        chunks = [measure(self.reader, scores, images) for images, scores in calls]
+        chunks = [read(scores, images) for images, scores in calls]
         arrival = to_host(torch.cat(chunks) if chunks else torch.zeros(0))
 
         def finish() -> np.ndarray:
@@ -187,18 +208,18 @@ class Oracle:
 
         return finish
 
-    def _draw_regions(self, questions: list[tuple[int, Region]]) -> tuple[Tensor, Tensor]:
+    def _donor(self, image: int, region: Region) -> int | None:
+        """Its row in the pool, if the region is to be cut from one."""
+        number = region >> self.superpixels.grid.size
+        return self._donors[image][number - 1] if number else None
+
+    def _draw_regions(self, questions: list[Question]) -> tuple[Tensor, Tensor]:
         images, grid, content = self._numbers(questions), self.superpixels.grid, None
-        if self._pool is not self.images:
-            sources = [
-                self._donors[image][donor - 1] if donor else image
-                for image, donor in [(image, region >> grid.size) for image, region in questions]
-            ]
+        if self._pool is not None:
+            sources = [self._donor(image, region) or image for image, region in questions]
             content = take(self._pool, to_device(np.array(sources), images.device))
-        cells = grid.to_array([region & grid.whole for _, region in questions])
-        keep = self.superpixels.expand(
-            to_device(cells, images.device).to(self.images.dtype), images
-        )
+        cells = to_device(grid.to_array([x & grid.whole for _, x in questions]), images.device)
+        keep = self.superpixels.expand(cells.to(self.images.dtype), images)
         return images, self.masker(images, keep[:, None], content)
 
     def _draw_masks(self, questions: list[tuple[int, Tensor]]) -> tuple[Tensor, Tensor]:
@@ -209,11 +230,7 @@ class Oracle:
         return to_device(np.array([image for image, _ in questions]), self.images.device)
 
 
-def readings_of(values: np.ndarray | Tensor) -> list[Reading]:
-    return [Reading(*row) for row in values.tolist()]
-
-
-def twins_of(sources: Sequence[int], fills: Sequence[object]) -> list[list[int]]:
+def _twins_of(sources: Sequence[int], fills: Sequence[object]) -> list[list[int]]:
     """For each row, all that are the same image on the same fill."""
     groups: dict[object, list[int]] = defaultdict(list)
     for row, key in enumerate(keys := list(zip(sources, fills, strict=True))):

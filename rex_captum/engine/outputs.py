@@ -93,6 +93,7 @@ class Head:
 
     outputs: int
     probabilities: bool
+    multilabel: bool
 
     @classmethod
     def of(cls, scores: Tensor, lineage: Lineage, config: REXConfig, multilabel: bool) -> "Head":
@@ -105,12 +106,11 @@ class Head:
                 "Use REXConfig(output='logits')."
             )
         if config.output != "auto" or not in_range:
-            return cls(outputs, config.output == "probabilities")
-        sum_to_one = bool(((scores.float().sum(1) - 1).abs() < 0.01).all())  # as bfloat16 does
-        if outputs > 1 and sum_to_one:
-            return cls(outputs, probabilities=True)
-        if not lineage.may_be_squashed:  # logits that happen to be small, as when untrained
-            return cls(outputs, probabilities=False)
+            return cls(outputs, config.output == "probabilities", multilabel)
+        sums_to_one = outputs > 1 and bool(((scores.float().sum(1) - 1).abs() < 0.01).all())
+        # Logits may happen to be small, as when untrained. The tolerance is for bfloat16.
+        if sums_to_one or not lineage.may_be_squashed:
+            return cls(outputs, sums_to_one, multilabel)
         if outputs == 1:
             raise ValueError(
                 "The model's single output lies between 0 and 1, so it could be a logit or a "
@@ -123,20 +123,19 @@ class Head:
                 "If each is a label of its own, set REXConfig(multilabel=True). If the classes "
                 "compete, set output='probabilities', or output='logits' if that is what they are."
             )
-        return cls(outputs, probabilities=True)
+        return cls(outputs, True, multilabel)
 
-    def logits(self, scores: Tensor) -> Tensor:
-        """Logits in single precision or better."""
+    def logits(self, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the answers that each row's class competes with, and its column among them."""
         scores = widened(scores)
+        if self.multilabel:
+            scores, indices = scores.gather(1, indices[:, None]), torch.ones_like(indices)
+        if scores.shape[1] == 1:  # off and on
+            off = 1 - scores if self.probabilities else torch.zeros_like(scores)
+            scores = torch.cat([off, scores], 1)
         if self.probabilities:
-            return scores.clamp(min=SMALLEST_PROBABILITY).log()
-        return scores.clamp(min=LOWEST_LOGIT)
-
-    def off_and_on(self, score: Tensor) -> Tensor:
-        """One column of scores as the logits of two classes."""
-        score = widened(score)
-        off = 1 - score if self.probabilities else torch.zeros_like(score)
-        return self.logits(torch.cat([off, score], 1))
+            return scores.clamp(min=SMALLEST_PROBABILITY).log(), indices
+        return scores.clamp(min=LOWEST_LOGIT), indices
 
 
 def _refuse_features(lineage: Lineage, config: REXConfig) -> None:

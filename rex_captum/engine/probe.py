@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..search.rounds import Search, together
+from ..search.judge import Search, together
 from . import made_up
 from .batching import is_out_of_memory
 from .made_up import Pattern
@@ -107,9 +107,9 @@ class Probe:
         if name in self._contents:
             return self._contents[name]
         images = self.oracle.images
-        return (
-            name.pixels(images.shape[1:]).to(images) if isinstance(name, Pattern) else images[~name]
-        )
+        if isinstance(name, Pattern):
+            return name.pixels(images.shape[1:]).to(images)
+        return images[~name]
 
     def _drawn(self, picture: Picture) -> Tensor:
         content, fill, half = picture

@@ -1,12 +1,12 @@
 """Which cell each pixel follows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..search.grid import Grid, Region, to_region
 
@@ -48,7 +48,7 @@ class Superpixels:
         """The number of pixels that follow each cell."""
         return self._areas
 
-    def expand(self, cells: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+    def expand(self, cells: Tensor, images: Tensor) -> Tensor:
         """On the device, (batch, cells) to (batch, *spatial) for these image numbers."""
         pixels = cells.view(-1, *self.grid.shape)
         for axis in reversed(range(len(self.spatial))):  # so that the large step copies whole rows
@@ -58,7 +58,7 @@ class Superpixels:
     def live(self, image: int) -> Region:
         return to_region(self.areas(image) > 0)
 
-    def to_pixels(self, values: np.ndarray, image: int) -> torch.Tensor:
+    def to_pixels(self, values: np.ndarray, image: int) -> Tensor:
         """On the host, (..., cells) to (..., *spatial)."""
         return torch.from_numpy(values.take(self.cell_of_pixel(image), axis=-1))
 
@@ -71,7 +71,7 @@ class Superpixels:
 class Segments(Superpixels):
     """Captum's feature_mask: each segment follows one cell, so it is kept or removed whole."""
 
-    def __init__(self, segments: torch.Tensor, side: int, device: torch.device) -> None:
+    def __init__(self, segments: Tensor, side: int, device: torch.device) -> None:
         super().__init__(segments.shape[1:], side, device)
         self._followed = np.stack([self._follow(each) for each in segments.cpu().numpy()])
         self._followed_on_device = torch.from_numpy(self._followed).flatten(1).to(device)
@@ -82,7 +82,7 @@ class Segments(Superpixels):
     def areas(self, image: int) -> np.ndarray:
         return np.bincount(self.cell_of_pixel(image).ravel(), minlength=self.grid.size)
 
-    def expand(self, cells: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+    def expand(self, cells: Tensor, images: Tensor) -> Tensor:
         followed = self._followed_on_device[images % len(self._followed)]
         return cells.gather(1, followed).view(-1, *self.spatial)
 
@@ -106,7 +106,7 @@ class Segments(Superpixels):
 class Features(Segments):
     """Each segment is a cell of its own, in a row: a summary needs them all, and no geometry."""
 
-    def __init__(self, segments: torch.Tensor, device: torch.device) -> None:
+    def __init__(self, segments: Tensor, device: torch.device) -> None:
         super().__init__(segments, max(segments.shape[1:]), device)
         self.grid = Grid((int(self._followed.max()) + 1,))
 
@@ -114,21 +114,14 @@ class Features(Segments):
         return np.unique(segments, return_inverse=True)[1].reshape(self.spatial)
 
 
-SuperpixelMaker: TypeAlias = Callable[[torch.Tensor, torch.Tensor | None, int | None], Superpixels]
-
-
-def for_search(
-    images: torch.Tensor, segments: torch.Tensor | None, side: int | None
-) -> Superpixels:
+def for_search(images: Tensor, segments: Tensor | None, side: int | None) -> Superpixels:
     side = side or default_superpixel(images.shape[2:], SEARCH_CELLS)
     if segments is None:
         return Superpixels(images.shape[2:], side, images.device)
     return Segments(segments, side, images.device)
 
 
-def for_summary(
-    images: torch.Tensor, segments: torch.Tensor | None, side: int | None
-) -> Superpixels:
+def for_summary(images: Tensor, segments: Tensor | None, side: int | None) -> Superpixels:
     if segments is None:
         return for_search(images, None, side or default_superpixel(images.shape[2:], SUMMARY_CELLS))
     return Features(segments, images.device)

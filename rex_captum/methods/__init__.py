@@ -6,6 +6,7 @@ from .rex import REX, Predictions
 from .surveys import (
     MaskTrial,
     answers_of,
+    digest_of,
     each_or_error,
     luck_of,
     sized_like,
@@ -16,6 +17,6 @@ from .verification import joined
 
 __all__ = [
     "PRESETS", "REX", "Explainer", "MaskTrial", "Predictions", "RemovalAttribution", "answers_of",
-    "check_preset", "each_or_error", "joined", "luck_of", "sized_like", "summed",
+    "check_preset", "digest_of", "each_or_error", "joined", "luck_of", "sized_like", "summed",
     "with_both_sides",
 ]  # fmt: skip

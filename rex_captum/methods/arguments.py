@@ -139,9 +139,7 @@ def checked_masks(masks: Any, images: Tensor) -> list[Tensor]:
 
 def checked_earlier(earlier: Any, images: Tensor) -> list[Any]:
     earlier = [None] * len(images) if earlier is None else list(earlier)
-    shapes = {
-        getattr(each, "masks", torch.empty(0)).shape[1:] for each in earlier if each is not None
-    }
+    shapes = {getattr(x, "masks", torch.empty(0)).shape[1:] for x in earlier if x is not None}
     if len(earlier) != len(images) or shapes - {images.shape[2:]}:
         raise ValueError(
             f"earlier must hold a set or None for each of the {len(images)} images, with masks of "

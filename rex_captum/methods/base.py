@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import fields, is_dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,7 @@ from torch import Tensor
 
 from ..config import REXConfig, checked_config
 from ..engine.oracle import Oracle
-from ..removal import BY_NAME, Removal, checked_removal
-from ..version import VERSION
+from ..removal import Removal, checked_removal
 from .call import Call
 
 
@@ -62,16 +59,8 @@ class Method(PerturbationAttribution):
             perturbations_per_eval: If given, a model call holds at most this many times N images.
             show_progress: Show a progress bar.
         """
-        call = Call(
-            inputs,
-            baselines,
-            target,
-            additional_forward_args,
-            feature_mask,
-            perturbations_per_eval,
-            show_progress,
-        )
-        with self._open(call) as oracle:
+        options = additional_forward_args, feature_mask, perturbations_per_eval, show_progress
+        with self._open(Call(inputs, baselines, target, *options)) as oracle:
             maps = self.maps(oracle, show_progress).to(oracle.images.device)
         heat = oracle.runner.model.laid_out(maps.expand_as(oracle.images)).contiguous()
         return (heat,) if isinstance(inputs, tuple) else heat
@@ -93,28 +82,3 @@ class Method(PerturbationAttribution):
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterable[tuple[int, np.ndarray]]:
         raise NotImplementedError
-
-
-def provenance(removal: Removal | None, measured: bool, ranking: Any) -> dict[str, Any]:
-    """Names the parts that made a set, for its `origin`."""
-    names = [name for name, each in BY_NAME.items() if each == removal]
-    if removal is None:
-        names = ["measured" if measured else "baselines"]
-    if ranking is None:
-        ranking = "responsibility"
-    elif not isinstance(ranking, str):
-        ranking = _describe(ranking) if callable(ranking) else "a given map"
-    return {
-        "removal": names[0] if names else _describe(removal),
-        "ranking": ranking,
-        "version": VERSION,
-    }
-
-
-def _describe(part: Any) -> str:
-    """With a part's numbers, but none of its images, paths or addresses."""
-    name = getattr(part, "__name__", type(part).__name__)
-    if not is_dataclass(part):
-        return name
-    values = {each.name: getattr(part, each.name) for each in fields(part)}
-    return f"{name}({', '.join(f'{k}={v}' for k, v in values.items() if isinstance(v, Real))})"

@@ -1,6 +1,6 @@
 """One call of a method: its checked arguments, its oracle and its searches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,22 +11,18 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..behavior import Behavior, measure
-from ..config import REXConfig
-from ..engine.batching import Runner, default_batch_size, keep_activations_on_heap
+from ..config import REXConfig, checked_count
+from ..engine.batching import default_batch_size, keep_activations_on_heap
 from ..engine.checks import examine
 from ..engine.isolation import IsolatedModel
 from ..engine.masking import Masker, Removal
 from ..engine.model import Model
 from ..engine.oracle import Blanks, Oracle
-from ..engine.sharing import Sharing
-from ..engine.superpixels import SuperpixelMaker, Superpixels, for_search
-from ..engine.tensors import is_per_example
+from ..engine.superpixels import Superpixels, for_search
+from ..engine.tensors import is_per_example, only
 from ..removal import Constant
-from ..search.grid import Region
-from ..search.judge import Ledger
-from ..search.rounds import Search
-from ..search.rule import Reading
-from ..search.scheduler import Device, schedule
+from ..search.judge import Ledger, Search
+from ..search.scheduler import schedule
 from . import arguments
 from .arguments import channels_first, checked_channel_axis
 
@@ -37,7 +33,7 @@ LEAST_WIDTH = 64
 
 @dataclass(frozen=True)
 class Call:
-    """Captum's arguments, as the user gave them.
+    """The arguments of `attribute` or `explain`, as the user gave them.
 
     Attributes:
         sources: Where an image has a row for each of its targets, the image that each row is.
@@ -50,6 +46,9 @@ class Call:
     feature_mask: Any = None
     perturbations_per_eval: int | None = None
     show_progress: bool = False
+    ranking: Any = None
+    earlier: Any = None
+    allowance: int | None = None
     sources: Sequence[int] | None = None
 
     def for_each(self, targets: Sequence[Sequence[Any]]) -> "Call":
@@ -62,18 +61,22 @@ class Call:
             )
         sources = [image for image, some in enumerate(targets) for _ in some]
         extras = arguments.checked_extras(self.additional_forward_args, len(inputs))
+        if not ((ranking := self.ranking) is None or isinstance(ranking, str) or callable(ranking)):
+            maps = torch.as_tensor(only(ranking, "ranking"))
+            ranking = maps[sources] if len(maps) == len(inputs) else maps
         return replace(
             self,
             inputs=inputs[sources],
-            baselines=rows_of(self.baselines, inputs, sources),
+            baselines=_rows_of(self.baselines, inputs, sources),
             target=[each for some in targets for each in some],
             additional_forward_args=tuple(x[sources] if is_per_example(x) else x for x in extras),
-            feature_mask=rows_of(self.feature_mask, inputs, sources),
+            feature_mask=_rows_of(self.feature_mask, inputs, sources),
+            ranking=ranking,
             sources=sources,
         )
 
 
-def rows_of(value: Any, inputs: Tensor, rows: Sequence[int]) -> Any:
+def _rows_of(value: Any, inputs: Tensor, rows: Sequence[int]) -> Any:
     """Those rows of a tensor that has one for each input. Anything else stays as it is."""
     value = value[0] if isinstance(value, tuple) and len(value) == 1 else value
     has_rows = isinstance(value, Tensor) and value.ndim == inputs.ndim and len(value) == len(inputs)
@@ -86,7 +89,7 @@ def open_oracle(
     config: REXConfig,
     call: Call,
     removal: Removal | None = None,
-    make_superpixels: SuperpixelMaker = for_search,
+    make_superpixels: Callable[..., Superpixels] = for_search,
     verdict: Behavior | None = None,
     blanks: Blanks = "each",
 ) -> Iterator[Oracle]:
@@ -99,12 +102,7 @@ def open_oracle(
     if removal is not None and call.baselines is not None:
         raise ValueError("baselines and removal both say what replaces a pixel. Give only one.")
     batch_size = config.batch_size or default_batch_size(images.shape[2:], images.device)
-    if (per_eval := call.perturbations_per_eval) is not None:
-        if not isinstance(per_eval, int) or per_eval < 1:
-            raise ValueError(
-                "perturbations_per_eval must be None or a whole number of at least 1, "
-                f"not {per_eval!r}."
-            )
+    if per_eval := checked_count("perturbations_per_eval", call.perturbations_per_eval):
         batch_size = min(batch_size, per_eval * len(images))
     if images.is_cpu:
         keep_activations_on_heap()
@@ -139,46 +137,29 @@ def search_all(
     oracle: Oracle,
     start: Callable[[int, Ledger], Search[T]],
     show_progress: bool,
-    spent: Mapping[int, int] | None = None,
-) -> Iterator[tuple[int, Ledger, T]]:
-    """Run `start(image, ledger)` for every image, and yield results as they finish.
-
-    Args:
-        spent: If given, the only images to search, each with the passes that it has had.
-    """
-    superpixels = oracle.superpixels
-    spent = spent or dict.fromkeys(range(len(oracle.ends)), 0)
+    spent: Mapping[int, int],
+) -> Iterable[tuple[int, Ledger, T]]:
+    """The results of `start(image, ledger)` as they finish, for images with `spent` passes each."""
 
     def searches() -> Iterator[tuple[int, tuple[Ledger, Search[T]]]]:
+        grid, live = oracle.superpixels.grid, oracle.superpixels.live
         for image, passes in spent.items():
-            ledger = Ledger(superpixels.grid, superpixels.live(image), *oracle.ends[image], passes)
+            ledger = Ledger(grid, live(image), *oracle.ends[image], passes)
             yield image, (ledger, start(image, ledger))
 
-    with progress(len(spent), show_progress) as bar:
-        device: Device = Sharing(oracle) if max(map(len, oracle.twins)) > 1 else oracle
-        device = _Counting(device, oracle.runner, bar) if show_progress else device
-        width = max(oracle.runner.sizes.most, LEAST_WIDTH)
-        for result in schedule(searches(), device, width, oracle.ahead):
-            bar.update()
-            yield result
+    results = schedule(searches(), oracle, max(oracle.runner.sizes.most, LEAST_WIDTH), oracle.ahead)
+    return progress(results, oracle, show_progress, len(spent))
 
 
-@dataclass(frozen=True)
-class _Counting:
-    """Images finish together, near the end, so the passes show that work goes on."""
+def progress(
+    work: Iterable[T], oracle: Oracle, show: bool, total: int | None = None
+) -> Iterable[T]:
+    """Images finish together, near the end, so the passes show that the work goes on."""
+    bar, runner = tqdm(work, "REX", total, leave=False, miniters=0, disable=not show), oracle.runner
 
-    device: Device
-    runner: Runner
-    bar: tqdm
+    def count() -> None:
+        bar.set_postfix_str(f"{runner.passes:,} passes", refresh=False)
+        bar.update(0)
 
-    def room(self, waiting: int, running: int) -> int:
-        return self.device.room(waiting, running)
-
-    def submit(self, questions: list[tuple[int, Region]]) -> Callable[[], list[Reading]]:
-        self.bar.set_postfix_str(f"{self.runner.passes:,} passes", refresh=False)
-        self.bar.update(0)
-        return self.device.submit(questions)
-
-
-def progress(total: int, show: bool) -> tqdm:
-    return tqdm(desc="REX", total=total, leave=False, miniters=0, disable=not show)
+    runner.on_call = count
+    return bar

@@ -1,12 +1,10 @@
 """Maps that stand in for the responsibility ranking: a preset, a function or a ready map."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..config import REXConfig
 from ..engine.masking import Masker
 from ..engine.oracle import Oracle
 from ..engine.superpixels import for_summary
@@ -16,16 +14,14 @@ from .call import Call, segments_of
 from .removal_attribution import RemovalAttribution
 
 
-def given_maps(
-    ranking: Any, oracle: Oracle, call: Call, config: REXConfig, removal_given: bool
-) -> tuple[Tensor | None, int]:
+def given_maps(oracle: Oracle, call: Call, removal_given: bool) -> tuple[Tensor | None, int]:
     """Maps of shape (N, *spatial), and the passes that a preset spent on each."""
-    if ranking is None:
+    if (ranking := call.ranking) is None:
         return None, 0
     model, before = oracle.runner.model, oracle.runner.passes
     with torch.inference_mode(False):  # it may well use gradients
         if isinstance(ranking, str):
-            ranking = model.laid_out(_by_preset(ranking, oracle, call, config, removal_given))
+            ranking = model.laid_out(_by_preset(oracle, call, removal_given))
         elif callable(ranking):
             everything = torch.arange(len(oracle.images), device=oracle.images.device)
             _, columns = oracle.reader.outputs(oracle.whole_scores, everything)
@@ -38,13 +34,11 @@ def given_maps(
 
 
 @torch.no_grad()
-def _by_preset(
-    name: str, oracle: Oracle, call: Call, config: REXConfig, removal_given: bool
-) -> Tensor:
-    if config.max_passes is not None:  # two are spent already
+def _by_preset(oracle: Oracle, call: Call, removal_given: bool) -> Tensor:
+    if (config := oracle.config).max_passes is not None:  # two are spent already
         config = replace(config, max_passes=max(config.max_passes - 2, 2))
     runner, images, masker = oracle.runner, oracle.images, oracle.masker
-    method = RemovalAttribution.preset(name, runner.model, config)
+    method = RemovalAttribution.preset(call.ranking, runner.model, config)
     if method.default_removal is not None and not removal_given:
         masker = Masker(images, method.default_removal, config.seed)
     segments = segments_of(call, images, runner.model.channel_axis)

@@ -63,10 +63,8 @@ class MeaningfulPerturbation(Method):
         everything = torch.arange(len(oracle.images), device=oracle.images.device)
         # A backward pass needs several times the memory.
         batches = everything.split(max(oracle.runner.sizes.most // 4, 1))
-        with progress(len(batches), show_progress) as bar:
-            for rows in batches:
-                yield from zip(rows.tolist(), self._learn(oracle, rows).cpu().numpy(), strict=True)
-                bar.update()
+        for rows in progress(batches, oracle, show_progress):
+            yield from zip(rows.tolist(), self._learn(oracle, rows).cpu().numpy(), strict=True)
 
     @torch.enable_grad()
     def _learn(self, oracle: Oracle, rows: Tensor) -> Tensor:
@@ -85,9 +83,8 @@ class MeaningfulPerturbation(Method):
             reach = [round(self.jitter * length) for length in spatial]
             shift = [int(rng.integers(-most, most + 1)) for most in reach]
             faded = torch.lerp(images, fill, mask.roll(shift, axes).to(images.dtype))
-            log_probability = measure(
-                Loss(), oracle.reader, oracle.runner.scores(faded, rows), rows
-            )
+            scores = oracle.runner.scores(faded, rows)
+            log_probability = measure(Loss(), oracle.reader, scores, rows)
             if not log_probability.requires_grad:
                 raise ValueError(
                     "Meaningful perturbation needs gradients, and the model's output has none. "
@@ -95,9 +92,7 @@ class MeaningfulPerturbation(Method):
                 )
             gain = log_probability - whole
             left = gain.clamp(max=0).exp() + gain.clamp(min=0)
-            variation = sum(
-                _mean(mask.diff(dim=axis).square()) for axis in axes if mask.size(axis) > 1
-            )
+            variation = sum(_mean(mask.diff(dim=x).square()) for x in axes if mask.size(x) > 1)
             loss = left + self.size * _mean(mask) + self.smoothness * variation
             (removed.grad,) = torch.autograd.grad(loss.sum(), removed)  # none for the weights
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / self.steps)

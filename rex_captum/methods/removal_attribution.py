@@ -11,7 +11,7 @@ import numpy as np
 from .. import behavior as behaviors
 from .. import removal as removals
 from .. import summaries
-from ..behavior import Behavior, OnOutputs, OverDataset, measure, require_verdict
+from ..behavior import Behavior, measure, require_verdict
 from ..config import REXConfig
 from ..engine.oracle import Oracle
 from ..engine.superpixels import Features, for_summary
@@ -76,19 +76,17 @@ class RemovalAttribution(Method):
 
     def _open(self, call: Call) -> AbstractContextManager[Oracle]:
         config = self.config
-        if isinstance(self.behavior, OnOutputs):  # so what the outputs mean does not matter
+        if isinstance(self.behavior, behaviors.Output):  # so what the outputs mean does not matter
             config = replace(config, output="logits")
         return open_oracle(self.forward_func, config, call, self._removal_for(call), for_summary)
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
         images = list(range(len(oracle.images)))
-        pooled = isinstance(self.behavior, OverDataset)
+        pooled = isinstance(self.behavior, behaviors.DatasetLoss)
         groups = [images] if pooled else [[image] for image in images]
-        with progress(len(groups), show_progress) as bar:
-            for group in groups:
-                values = self._summarise(oracle, group)
-                yield from ((image, values) for image in group)
-                bar.update()
+        for group in progress(groups, oracle, show_progress):
+            values = self._summarise(oracle, group)
+            yield from ((image, values) for image in group)
 
     def _summarise(self, oracle: Oracle, images: list[int]) -> np.ndarray:
         superpixels, limit, passes = oracle.superpixels, self.config.max_passes, 2
@@ -109,9 +107,7 @@ class RemovalAttribution(Method):
                 )
             questions = [(image, region) for region in map(to_region, masks) for image in images]
             measured = oracle.measure(questions, partial(measure, self.behavior)).astype(float)
-            if isinstance(self.behavior, OverDataset):
-                return self.behavior.pool(measured.reshape(len(masks), -1))
-            return measured
+            return measured.reshape(len(masks), -1).mean(1)
 
         features = int(cells.max()) + 1
         shape = None if isinstance(superpixels, Features) else superpixels.grid.shape

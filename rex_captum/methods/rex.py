@@ -1,9 +1,8 @@
 """REX as a Captum attribution method."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -12,26 +11,22 @@ import torch
 from torch import Tensor
 
 from ..behavior import Behavior, require_verdict
-from ..config import REXConfig
-from ..engine.fills import MANY_CLASSES, REFERENCE_IMAGES, Filled, Fills
+from ..config import REXConfig, checked_count
+from ..engine.fills import MANY_CLASSES, REFERENCE_IMAGES, Fills
 from ..engine.oracle import Blanks, Oracle
-from ..engine.tensors import on_host, only
+from ..engine.tensors import on_host
 from ..removal import Removal
-from ..results import Sets, Verification
+from ..results import ExplanationSet, Sets, Verification
 from ..search import algorithm
-from ..search.judge import Ledger
-from ..search.rounds import Search
-from ..search.rule import Terms, terms_of
-from ..search.scripted import Scripted, UserSearch
-from ..search.strategy import Floodlights, Strategy
+from ..search.judge import Ledger, Search
+from ..search.scripted import UserSearch
 from ..targets import Box, Target
-from ..targets.anything import AllBoxes
 from ..targets.boxes import THRESHOLD, boxes_in
 from .arguments import checked_earlier, checked_reference
-from .base import Method, provenance
+from .base import Method
 from .call import Call, open_oracle, search_all
 from .given_maps import given_maps
-from .searches import Earlier, Searches
+from .searches import Searches, provenance
 from .verification import completed_by_sets, verify_masks
 
 
@@ -101,7 +96,7 @@ class REX(Method):
         show_progress: bool = False,
         *,
         ranking: Any = None,
-        earlier: Sequence[Earlier | None] | None = None,
+        earlier: Sequence[ExplanationSet | None] | None = None,
         allowance: int | None = None,
     ) -> Sets:
         """A set of explanations for each image. The other arguments are those of `attribute`.
@@ -113,16 +108,9 @@ class REX(Method):
                 its masks that still pass are kept, and the search looks at the rest.
             allowance: After so many passes, an image's search stops once it has an explanation.
         """
-        call = Call(
-            inputs,
-            baselines,
-            target,
-            additional_forward_args,
-            feature_mask,
-            perturbations_per_eval,
-            show_progress,
-        )
-        return self._explain(call, ranking, earlier, allowance)
+        options = additional_forward_args, feature_mask, perturbations_per_eval, show_progress
+        allowance = checked_count("allowance", allowance)
+        return self._explain(Call(inputs, baselines, target, *options, ranking, earlier, allowance))
 
     def explain_each(
         self,
@@ -141,19 +129,9 @@ class REX(Method):
         Args:
             targets: For each image, any number of targets. All are of one kind.
         """
-        call = Call(
-            inputs,
-            baselines,
-            None,
-            additional_forward_args,
-            feature_mask,
-            perturbations_per_eval,
-            show_progress,
-        ).for_each(targets)
-        if ranking is not None and not (isinstance(ranking, str) or callable(ranking)):
-            maps = torch.as_tensor(only(ranking, "ranking"))
-            ranking = maps[list(call.sources or ())] if len(maps) == len(targets) else maps
-        sets = iter(self._explain(call, ranking) if call.sources else ())
+        options = additional_forward_args, feature_mask, perturbations_per_eval, show_progress
+        call = Call(inputs, baselines, None, *options, ranking).for_each(targets)
+        sets = iter(self._explain(call) if call.sources else ())
         return [Sets(islice(sets, len(some))) for some in targets]
 
     def explain_detections(
@@ -173,8 +151,7 @@ class REX(Method):
             max_boxes: The most to explain in one image.
             options: The other arguments of `explain_each`.
         """
-        if not (max_boxes is None or (isinstance(max_boxes, int) and max_boxes > 0)):
-            raise ValueError(f"max_boxes must be None or at least 1, not {max_boxes!r}.")
+        max_boxes = checked_count("max_boxes", max_boxes)
         found = self.detect(inputs, additional_forward_args, threshold)
         boxes = [some[:max_boxes] for some in found]
         return self.explain_each(inputs, boxes, baselines, additional_forward_args, **options)
@@ -188,7 +165,7 @@ class REX(Method):
         """For each image, a detector's boxes that score over the threshold, surest first."""
         if not 0 < threshold < 1:
             raise ValueError(f"threshold must be a score between 0 and 1, not {threshold!r}.")
-        call = Call(inputs, target=AllBoxes(0), additional_forward_args=additional_forward_args)
+        call = Call(inputs, None, Box((0, 0, 1, 1), 0), additional_forward_args)  # any will do
         with open_oracle(self.forward_func, self.config, call, blanks="none") as oracle:
             return [boxes_in(each, threshold) for each in on_host(oracle.whole_scores)]
 
@@ -211,9 +188,9 @@ class REX(Method):
             inputs, baselines, target, additional_forward_args, None, perturbations_per_eval
         )
         call, masks = completed_by_sets(call, masks, self.removal, self.config.channel_axis or 1)
-        with self._open(call, "shared") as unfilled:
-            (oracle, _), _ = self._filled(unfilled, call)
-            return verify_masks(oracle, masks, partial(self._terms, oracle))
+        with self._open(call, "shared") as oracle:
+            fills = self._fills(oracle, call)
+            return verify_masks(fills.first(self.fills) if fills else oracle, masks)
 
     def predict(
         self, inputs: Tensor | tuple[Tensor], additional_forward_args: Any = None
@@ -224,58 +201,34 @@ class REX(Method):
             reader, scores = oracle.reader, oracle.whole_scores
         logits, _ = reader.logits(scores, torch.arange(len(scores), device=scores.device))
         classes = scores.shape[1] if self.config.multilabel else reader.classes
-        return Predictions(
-            list(reader.targets),
-            on_host(scores),
-            classes,
-            oracle.precision,
-            logits.softmax(1).cpu(),
-        )
+        facts = classes, oracle.precision, logits.softmax(1).cpu()
+        return Predictions(list(reader.targets), on_host(scores), *facts)
 
-    def _explain(
-        self, call: Call, ranking: Any, earlier: Any = None, allowance: int | None = None
-    ) -> Sets:
-        if not (allowance is None or (isinstance(allowance, int) and allowance > 0)):
-            raise ValueError(f"allowance must be None or at least 1, not {allowance!r}.")
-        config, measures = self.config, self._measures(call)
+    def _explain(self, call: Call) -> Sets:
+        measures = self._measures(call)
         with self._open(call) as oracle:
-            earlier = checked_earlier(earlier, oracle.images)
-            filled, fills = self._filled(oracle, call)
-            maps, spent = given_maps(ranking, filled.oracle, call, config, not measures)
-            strategy: Strategy = Scripted(self.search) if self.search else Floodlights(config)
-            origin = provenance(self.removal, measures, ranking)
-            searches = Searches(
-                config,
-                strategy,
-                self._terms,
-                maps,
-                earlier,
-                origin,
-                call.show_progress,
-                allowance or math.inf,
-            )
-            return Sets(searches.run(filled, fills, spent))
+            call = replace(call, earlier=checked_earlier(call.earlier, oracle.images))
+            fills = self._fills(oracle, call)
+            oracle = fills.first(self.fills) if fills else oracle
+            maps, spent = given_maps(oracle, call, removal_given=not measures)
+            origin = provenance(self.removal, measures, call.ranking)
+            return Searches(oracle, call, self.search, maps, origin).run(fills, spent)
 
     def _measures(self, call: Call) -> bool:
         return self.removal is None and call.baselines is None and self.config.baseline is None
 
-    def _filled(self, oracle: Oracle, call: Call) -> tuple[Filled, Fills | None]:
-        """With measured fills, unless something else is to replace removed pixels."""
+    def _fills(self, oracle: Oracle, call: Call) -> Fills | None:
+        """What measures them, unless something else is to replace removed pixels."""
         if not self._measures(call) or oracle.reader.classes >= MANY_CLASSES:
-            return Filled(oracle, {}), None
-        images, seed, given = oracle.images, oracle.masker.seed, self.reference
+            return None
+        images, axis, given = oracle.images, oracle.runner.model.channel_axis, self.reference
         distinct = {source: row for row, source in enumerate(call.sources or range(len(images)))}
-        axis, reference = oracle.runner.model.channel_axis, None
         if given is None and len(distinct) >= REFERENCE_IMAGES // 2:
             given = images[list(distinct.values())].movedim(1, axis)
-        if given is not None and given is not False:
-            reference = checked_reference(given, images, axis, REFERENCE_IMAGES, seed)
-        fills = Fills(oracle, reference)
-        return fills.first(self.fills), fills
-
-    def _terms(self, oracle: Oracle, image: int) -> Terms:
-        whole, blank = oracle.ends[image]
-        return terms_of(whole, blank, oracle.reader.contest, self.config)
+        if given is None or given is False:
+            return Fills(oracle, None)
+        seed = oracle.masker.seed
+        return Fills(oracle, checked_reference(given, images, axis, REFERENCE_IMAGES, seed))
 
     def _open(self, call: Call, blanks: Blanks = "each") -> AbstractContextManager[Oracle]:
         return open_oracle(
@@ -284,7 +237,8 @@ class REX(Method):
 
     def _cell_values(self, oracle: Oracle, show_progress: bool) -> Iterator[tuple[int, np.ndarray]]:
         def start(image: int, ledger: Ledger) -> Search[np.ndarray]:
-            return algorithm.attribute(ledger, self._terms(oracle, image), self.config)
+            return algorithm.attribute(ledger, oracle.terms(image), self.config)
 
-        for image, _, landscape in search_all(oracle, start, show_progress):
+        spent = dict.fromkeys(range(len(oracle.images)), 0)
+        for image, _, landscape in search_all(oracle, start, show_progress, spent):
             yield image, landscape

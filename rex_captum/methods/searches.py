@@ -1,118 +1,120 @@
 """The searches of one call of `REX.explain`, and the sets that they give."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..config import REXConfig
-from ..engine.fills import Filled, Fills
+from ..engine.fills import Fills
 from ..engine.made_up import Pattern
 from ..engine.oracle import Oracle
 from ..engine.tensors import on_host
-from ..results import ExplanationSet
+from ..removal import BY_NAME, Removal
+from ..results import ExplanationSet, Sets
 from ..search import algorithm
 from ..search.grid import to_region
-from ..search.judge import NO_DONORS, Donors, Ledger
-from ..search.rounds import Search
-from ..search.rule import Status, Terms
-from ..search.strategy import Strategy
-from ..targets import Target
-from .call import search_all
+from ..search.judge import Judge, Ledger, Search
+from ..search.rule import Status
+from ..version import VERSION
+from .call import Call, search_all
 
 LARGE_AREA = 0.5
 
 
-class Earlier(Protocol):
-    """What is taken from an earlier set."""
-
-    @property
-    def goal(self) -> Target: ...
-    @property
-    def masks(self) -> Tensor: ...
-
-
-@dataclass(frozen=True)
 class Searches:
     """`maps` stand in for the ranking, if there are any."""
 
-    config: REXConfig
-    strategy: Strategy
-    terms: Callable[[Oracle, int], Terms]
-    maps: Tensor | None
-    earlier: Sequence[Earlier | None]
-    origin: dict[str, Any]
-    show_progress: bool
-    allowance: float
+    def __init__(
+        self, oracle: Oracle, call: Call, script: Any, maps: Tensor | None, origin: dict[str, Any]
+    ) -> None:
+        self._oracle, self._call, self._script = oracle, call, script
+        self._maps, self._origin, self._allowance = maps, origin, call.allowance or math.inf
+        # Copied once, since a copy for each image would wait for the device each time.
+        self._images = on_host(oracle.images)
 
-    def run(self, filled: Filled, fills: Fills | None, spent: int) -> list[ExplanationSet]:
+    def run(self, fills: Fills | None, spent: int) -> Sets:
         """An image that its fill leaves without a small explanation is tried on another."""
-        sets = self._sets(filled, dict.fromkeys(range(len(filled.oracle.images)), spent))
-        poor = [x for x, each in sets.items() if _is_poor(each) and each.passes < self.allowance]
-        if fills is not None and (second := fills.on_patterns(filled, poor)):
+        sets = self._sets(self._oracle, dict.fromkeys(range(len(self._images)), spent))
+        poor = [x for x, each in sets.items() if _is_poor(each) and each.passes < self._allowance]
+        if fills is not None and (second := fills.on_patterns(self._oracle, poor)):
             # The whole and the blank image count once.
             again = self._sets(second, {image: sets[image].passes - 2 for image in second.choices})
             for image, each in again.items():
-                is_better = _smallest(each) < LARGE_AREA  # which the first was not
+                is_better = _smallest(each) < (LARGE_AREA if len(sets[image]) else 1)
                 sets[image] = each if is_better else replace(sets[image], passes=each.passes)
-        return [sets[image] for image in range(len(sets))]
+        return Sets(sets[image] for image in range(len(sets)))
 
-    def _sets(self, filled: Filled, spent: Mapping[int, int]) -> dict[int, ExplanationSet]:
-        (oracle, choices), maps = filled, self.maps
-        superpixels, targets = oracle.superpixels, oracle.reader.targets
+    def _start(self, oracle: Oracle, image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
+        config, terms, to_cells = oracle.config, oracle.terms(image), oracle.superpixels.to_cells
+        _, donors, lucky = oracle.choices.get(image, (0, (), 1))
+        limit = config.max_passes or math.inf
+        judge = Judge(ledger, terms.rule, limit, len(donors), lucky, self._allowance)
+        given = None if self._maps is None else to_cells(self._maps[image].numpy(), image)
+        before, earlier = self._call.earlier[image], []
+        if before is not None and before.goal == oracle.reader.targets[image]:
+            earlier = [to_region(to_cells(x.numpy(), image) > 0.5) for x in before.masks.cpu()]
+        areas = oracle.superpixels.areas(image)
+        return algorithm.explain(judge, terms, config, areas, given, self._script, earlier)
 
-        def start(image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
-            given = None if maps is None else superpixels.to_cells(maps[image].numpy(), image)
-            choice, before = choices.get(image), self.earlier[image]
-            donors = Donors(len(choice.donors), choice.lucky) if choice else NO_DONORS
-            regions = []
-            if before is not None and before.goal == targets[image]:
-                cells = [superpixels.to_cells(each.numpy(), image) for each in before.masks.cpu()]
-                regions = [to_region(each > 0.5) for each in cells]
-            terms, areas = self.terms(oracle, image), superpixels.areas(image)
-            return algorithm.explain(
-                ledger,
-                terms,
-                areas,
-                given,
-                self.config,
-                self.strategy,
-                donors,
-                regions,
-                self.allowance,
-            )
-
-        # Copied once, since a copy for each image would wait for the device each time.
-        images, fill = on_host(oracle.images), oracle.masker.fill
-        fill = None if fill is None else on_host(fill).expand(len(images), *fill.shape[1:])
-        sets = {}
-        for image, ledger, outcome in search_all(oracle, start, self.show_progress, spent):
-            masks = superpixels.to_pixels(superpixels.grid.to_array(outcome.regions), image)
-            landscape = superpixels.to_pixels(outcome.landscape.astype("f4").ravel(), image)
-            confidences = [ledger.readings[region].confidence for region in outcome.regions]
+    def _sets(self, oracle: Oracle, spent: Mapping[int, int]) -> dict[int, ExplanationSet]:
+        superpixels, fill, sets = oracle.superpixels, oracle.masker.fill, {}
+        fill = None if fill is None else on_host(fill).expand(len(self._images), *fill.shape[1:])
+        results = search_all(oracle, partial(self._start, oracle), self._call.show_progress, spent)
+        for image, ledger, (regions, landscape, status) in results:
+            masks = superpixels.to_pixels(superpixels.grid.to_array(regions), image)
+            heat = superpixels.to_pixels(landscape.astype("f4").ravel(), image)
+            confidences = [ledger.readings[region].confidence for region in regions]
             own, origin = _seen(oracle, image, masks) if fill is None else fill[image, None], {}
-            if image in choices and isinstance(pattern := choices[image].fill, Pattern):
-                origin = {"pattern": list(pattern)}
-            elif image in choices:
+            if (choice := oracle.choices.get(image)) and isinstance(choice.fill, Pattern):
+                origin = {"pattern": list(choice.fill)}
+            elif choice:
                 own = own[(slice(1),) * own.ndim]
             sets[image] = ExplanationSet(
                 masks=masks,
                 confidences=torch.tensor(confidences, dtype=torch.float32),
-                responsibility=landscape if maps is None else _own(maps[image]),
-                target=targets[image].index,
-                goal=targets[image],
+                responsibility=heat if self._maps is None else _own(self._maps[image]),
+                target=oracle.reader.targets[image].index,
+                goal=oracle.reader.targets[image],
                 confidence=ledger.whole.confidence,
-                status=outcome.status,
+                status=status,
                 passes=ledger.passes,
-                config=self.config,
-                image=_own(images[image]),
+                config=oracle.config,
+                image=_own(self._images[image]),
                 fill=_own(own),
                 precision=oracle.precision,
-                origin=self.origin | origin,
+                origin=self._origin | origin,
             )
         return sets
+
+
+def provenance(removal: Removal | None, measured: bool, ranking: Any) -> dict[str, Any]:
+    """Names the parts that made a set, for its `origin`."""
+    names = [name for name, each in BY_NAME.items() if each == removal]
+    if removal is None:
+        names = ["measured" if measured else "baselines"]
+    if ranking is None:
+        ranking = "responsibility"
+    elif not isinstance(ranking, str):
+        ranking = _describe(ranking) if callable(ranking) else "a given map"
+    return {
+        "removal": names[0] if names else _describe(removal),
+        "ranking": ranking,
+        "version": VERSION,
+    }
+
+
+def _describe(part: Any) -> str:
+    """With a part's numbers, but none of its images, paths or addresses."""
+    name = getattr(part, "__name__", type(part).__name__)
+    if not is_dataclass(part):
+        return name
+    values = {each.name: getattr(part, each.name) for each in fields(part)}
+    return f"{name}({', '.join(f'{k}={v}' for k, v in values.items() if isinstance(v, Real))})"
 
 
 def _smallest(each: ExplanationSet) -> float:

@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ..config import REXConfig
-from ..engine.outputs import NotAClassifier, Task
+from ..engine.detections import detections_of, is_detections
+from ..engine.outputs import NotAClassifier, Task, maps_of, scores_of
 from ..results import ExplanationSet, Verification
-from ..targets import Target, Versus
-from ..targets.anything import Digest
+from ..targets import Box, Target, Versus
+from ..targets.classes import Numbered
 from .call import Call, open_oracle
 from .rex import REX
 
@@ -34,6 +35,20 @@ class MaskTrial(NamedTuple):
     fill: Tensor
 
 
+def digest_of(output: Any, shape: Sequence[int]) -> Tensor:
+    """A row of numbers an image: its scores, its surest box's, or the mean of each of its maps."""
+    if is_detections(output):
+        return Box.steady(detections_of(output, shape))
+    try:
+        return scores_of(output, shape[0])
+    except NotAClassifier:
+        return maps_of(output, shape).flatten(2).float().mean(2)
+
+
+class _Digest(Numbered):
+    scores = staticmethod(digest_of)
+
+
 class Answers(NamedTuple):
     """Each image's `digest_of` on the CPU, a set's precision, and what the model gives."""
 
@@ -52,7 +67,7 @@ def answers_of(
         task = error.task
     else:
         return Answers(found.scores, found.precision, "scores")
-    call = Call(images, target=Digest(0), additional_forward_args=extras)
+    call = Call(images, target=_Digest(0), additional_forward_args=extras)
     with open_oracle(model, config, call, blanks="none") as oracle:
         return Answers(oracle.whole_scores.cpu().float(), oracle.precision, task)
 

@@ -1,6 +1,6 @@
 """Tests given masks, for `REX.verify`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -9,8 +9,8 @@ import torch
 
 from ..engine.oracle import Oracle
 from ..removal import Removal
-from ..results import ExplanationSet, Sets, Status, Verification
-from ..search.rule import Terms
+from ..results import ExplanationSet, Sets, Verification
+from ..search.rule import Status
 from .arguments import checked_masks
 from .call import Call
 
@@ -30,11 +30,8 @@ def completed_by_sets(
     if call.target is None:
         call = replace(call, target=[each.goal for each in sets])
     if call.baselines is None and removal is None:
-        if made_with := {each.origin.get("removal") for each in sets} - {
-            None,
-            "baselines",
-            "measured",
-        }:
+        removals = {each.origin.get("removal") for each in sets}
+        if made_with := removals - {None, "baselines", "measured"}:
             raise ValueError(
                 f"The sets were made with the removal {made_with.pop()}. Give it to REX again."
             )
@@ -47,14 +44,14 @@ def joined(fills: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.cat(torch.broadcast_tensors(*fills))
 
 
-def verify_masks(oracle: Oracle, masks: Any, terms: Callable[[int], Terms]) -> list[Verification]:
+def verify_masks(oracle: Oracle, masks: Any) -> list[Verification]:
     stacks = checked_masks(masks, oracle.images)
     asked = [(image, mask) for image, stack in enumerate(stacks) for mask in stack]
-    contrasted = [(image, ~mask) for image, mask in asked if terms(image).rule.contrastive]
+    contrasted = [(image, ~mask) for image, mask in asked if oracle.terms(image).rule.contrastive]
     readings, rests = iter(oracle.read_masks(asked)), iter(oracle.read_masks(contrasted))
     results = []
     for image, stack in enumerate(stacks):
-        (status, rule, *_), kept = terms(image), list(islice(readings, len(stack)))
+        (status, rule, *_), kept = oracle.terms(image), list(islice(readings, len(stack)))
         passed = [rule.full_slack(each, next(rests, None)) >= 0 for each in kept]
         results.append(
             Verification(

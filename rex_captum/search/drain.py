@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import or_
 
 from .grid import Direction, Region, cells_of
-from .judge import Judge
-from .rounds import Search
+from .judge import Judge, Search
 
 # Unless the smallest masks are asked for, a drain keeps up to this much slack, in logits. It also
 # leaves a small find with little slack alone: what more that could lose is mostly noise.
@@ -55,12 +55,16 @@ def _slack_to_keep(judge: Judge, find: Find) -> float:
 
 
 def _is_large(judge: Judge, find: Find) -> bool:
-    return find.region.bit_count() > LARGE_SHARE * judge.grid.size
+    return judge.grid.share(find.region) > LARGE_SHARE
+
+
+def is_untouched(slack: float, before: float) -> bool:
+    return math.isclose(slack, before, rel_tol=0.02)
 
 
 def is_sharp(judge: Judge, find: Find) -> bool:
     """It has nearly all the slack of the whole image."""
-    return math.isclose(find.slack, judge.rule.slack(judge.ledger.whole), rel_tol=0.02)
+    return is_untouched(find.slack, judge.rule.slack(judge.ledger.whole))
 
 
 def _is_delicate(judge: Judge, find: Find) -> bool:
@@ -68,7 +72,7 @@ def _is_delicate(judge: Judge, find: Find) -> bool:
 
 
 def _is_done(judge: Judge, find: Find) -> bool:
-    share = find.region.bit_count() / judge.grid.size
+    share = judge.grid.share(find.region)
     if judge.is_spent and not is_sharp(judge, find):
         return share <= SPENT_SHARE
     return share <= SMALL_SHARE and _is_delicate(judge, find)
@@ -89,7 +93,7 @@ def peel(
             first = stop - depth if end else start
             slabs.append(piece & direction.slab(first, first + depth))
         spare = yield from shed(judge, find, slabs, 0 if thorough else _slack_to_keep(judge, find))
-        is_middling = MIDDLING_SHARE < find.region.bit_count() / judge.grid.size <= LARGE_SHARE
+        is_middling = MIDDLING_SHARE < judge.grid.share(find.region) <= LARGE_SHARE
         is_rough = is_middling and not thorough and _is_delicate(judge, find)
         thickness = {
             side: depth if is_spare else depth // 2
@@ -129,8 +133,8 @@ def shed(judge: Judge, find: Find, slabs: Sequence[Region], needed: float) -> Se
     # Try as many as would pass if their costs added up, and half as many.
     costs = accumulate([before - slack for slack, _ in spare])
     affordable = sum([before - cost >= needed for cost in costs])
-    left = list(accumulate([slab for _, slab in spare], _without, initial=region))
-    smaller = [left[count] for count in (affordable, -(-affordable // 2)) if count > 1]
+    gone = list(accumulate([slab for _, slab in spare], or_, initial=0))
+    smaller = [region & ~gone[count] for count in (affordable, -(-affordable // 2)) if count > 1]
     together = zip((yield from judge.ask(*smaller)), smaller, strict=True)
     # Donors are asked only about the region that would be taken.
     for slack, candidate in [*together, *[(slack, region & ~slab) for slack, slab in spare]]:
@@ -150,7 +154,3 @@ def minimise(judge: Judge, find: Find) -> Search[None]:
         while cells:
             spare = yield from shed(judge, find, cells, 0)
             cells = [c for c, gone in zip(cells, spare, strict=True) if gone and c & find.region]
-
-
-def _without(region: Region, slab: Region) -> Region:
-    return region & ~slab

@@ -94,13 +94,20 @@ class Grid:
             if 0 <= cell // stride % side + step < side
         ]
 
-    def shifts(self, region: Region) -> list[Region]:
-        """The region moved by one cell, both ways along each axis."""
-        return [
-            moved
-            for not_last, not_first, stride in self._moves
-            for moved in ((region & not_last) << stride, (region & not_first) >> stride)
-        ]
+    def wraps(self, region: Region, other: Region) -> bool:
+        """Whether most of `other` is inside the region's outline: people see one place, not two."""
+        return bool(region) and 2 * (self.hull(region) & other).bit_count() > other.bit_count()
+
+    def sides_of(self, region: Region) -> list[Region]:
+        """The halves of the grid that meet in the middle of a region, axes first."""
+        sides = []
+        for direction in self.directions:
+            middle = sum(direction.span(region)) / 2
+            sides += [direction.below[math.floor(middle)], ~direction.below[math.ceil(middle)]]
+        return sides
+
+    def share(self, region: Region) -> float:
+        return region.bit_count() / self.size
 
     def grow(self, region: Region) -> Region:
         """The region and all cells that touch it, corners included."""
@@ -145,3 +152,18 @@ def cells_of(region: Region) -> Iterator[Region]:
         cell = region & -region
         yield cell
         region ^= cell
+
+
+def mean_under_light(maps: np.ndarray, radius: float) -> np.ndarray:
+    """For each of a stack of maps, a soft-edged mean around every cell: (maps, cells)."""
+    first_axis_last = (0, *range(2, maps.ndim), 1)
+    for _ in range(maps.ndim - 1):
+        maps = maps.transpose(first_axis_last) @ _gaussian(maps.shape[1], radius / 2)
+    return maps.reshape(len(maps), -1)
+
+
+@lru_cache
+def _gaussian(length: int, width: float) -> np.ndarray:
+    offsets = np.arange(length) - np.arange(length)[:, None]
+    weights = np.exp(-0.5 * np.minimum((offsets / width) ** 2, 100))
+    return weights / weights[length // 2].sum()

@@ -5,28 +5,35 @@ has run the model on the questions of all searches.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import filterfalse
+from typing import TypeAlias, TypeVar
 
 from .grid import Grid, Region
-from .rounds import Search
 from .rule import Reading, Rule
 
 # Donors are asked a few at a time, and no more once all of those miss the class by clear logits.
 DONORS_AT_ONCE = 2
 CLEAR_MISS = 2.0
 RANKED_MISS = 0.7  # is enough once it is known which donors come nearest
+T = TypeVar("T")
+Search: TypeAlias = Generator[None, None, T]  # it pauses until the next round
 
 
-class Donors(NamedTuple):
-    """Images that lack the class. A region is luck if, cut from `lucky` of them, it gives it."""
-
-    number: int = 0
-    lucky: int = 1
-
-
-NO_DONORS = Donors()
+def together(searches: Iterable[Search[T]]) -> Search[list[T]]:
+    """Each advances once a round. If they are a list, more may be appended while they run."""
+    team = searches if isinstance(searches, list) else list(searches)
+    results: dict[Search[T], T] = {}
+    while True:
+        for search in filterfalse(results.__contains__, team):
+            try:
+                next(search)
+            except StopIteration as finished:
+                results[search] = finished.value
+        if len(results) == len(team):
+            return [results[search] for search in team]
+        yield
 
 
 class OutOfPasses(Exception):
@@ -55,22 +62,12 @@ class Ledger:
     def passes(self) -> int:
         return self._spent + len(self.readings) + len(self.pending)
 
-    def read(self, regions: Iterable[Region], limit: float) -> Search[list[Reading]]:
-        """The model's reading of the image with only each region kept."""
-        return self._read([region & self.live for region in regions], limit)
-
-    def read_donors(
-        self, region: Region, donors: Iterable[int], limit: float
-    ) -> Search[list[Reading]]:
-        """The same region of other images. The bits above the grid say whose it is."""
-        region &= self.live
-        return self._read([region | (donor + 1) << self.grid.size for donor in donors], limit)
-
     def own_readings(self) -> dict[Region, Reading]:
         """Without those of donors."""
         return {region: each for region, each in self.readings.items() if region <= self.live}
 
-    def _read(self, asked: list[Region], limit: float) -> Search[list[Reading]]:
+    def read(self, asked: list[Region], limit: float) -> Search[list[Reading]]:
+        """With only each region kept. Any bits above the grid number the donor that it is of."""
         unread = [region for region in asked if region not in self.readings]
         if unread:
             new = dict.fromkeys([region for region in unread if region not in self.pending])
@@ -87,10 +84,6 @@ class Ledger:
         self.readings[region] = reading
         return not self.pending
 
-    def close(self) -> None:
-        """Drop what was asked by a search that then ran out of passes."""
-        self.pending.clear()
-
 
 @dataclass(frozen=True)
 class Judge:
@@ -99,7 +92,8 @@ class Judge:
     ledger: Ledger
     rule: Rule
     limit: float = math.inf
-    donors: Donors = NO_DONORS
+    donors: int = 0  # images that lack the class
+    lucky: int = 1  # a region is luck if it gives the class when cut from so many of them
     allowance: float = math.inf  # the passes after which a search only finishes what it must
 
     @property
@@ -115,7 +109,7 @@ class Judge:
         return self.ledger.live
 
     def read(self, *regions: Region) -> Search[list[Reading]]:
-        return self.ledger.read(regions, self.limit)
+        return self.ledger.read([region & self.live for region in regions], self.limit)
 
     def ask(self, *regions: Region) -> Search[list[float]]:
         """Each region's slack under the rule, in logits. It passes if that is 0 or more."""
@@ -129,14 +123,14 @@ class Judge:
 
     def is_luck(self, region: Region) -> Search[bool]:
         """Whether the region also gives the class when it is cut from other classes' images."""
-        number, lucky = self.donors
-        ledger = self.ledger
+        number, lucky, ledger = self.donors, self.lucky, self.ledger
         leads: dict[int, float] = {}
         order = ledger.nearest_donors or range(number)
         miss = RANKED_MISS if ledger.nearest_donors else CLEAR_MISS
         for start in range(0, number, DONORS_AT_ONCE):
             donors = order[start : start + DONORS_AT_ONCE]
-            readings = yield from ledger.read_donors(region, donors, self.limit)
+            cut = [region & self.live | (donor + 1) << self.grid.size for donor in donors]
+            readings = yield from ledger.read(cut, self.limit)
             leads |= {donor: each.lead for donor, each in zip(donors, readings, strict=True)}
             lucky -= sum([each.lead >= 0 for each in readings])
             is_settled = not 0 < lucky <= number - len(leads)

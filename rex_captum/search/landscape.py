@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .floodlight import mean_under_light
-from .grid import Region
+from .grid import Region, mean_under_light
 from .judge import Ledger
 
 # Small regions tell what is enough. Each one's rise in log-odds is shared out over a power of its

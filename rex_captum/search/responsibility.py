@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .grid import Grid, Region
-from .judge import Judge, OutOfPasses
-from .rounds import Search, together
+from .judge import Judge, OutOfPasses, Search, together
 
 Box: TypeAlias = tuple[tuple[int, int], ...]  # start and stop along each axis
 
@@ -111,7 +110,7 @@ def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list
     (unmasked,) = yield from judge.read(context)
     worth = {0: judge.rule.worth(unmasked)}  # by the union of the parts masked
     harmless = {0}  # SC2: masking it, or any subset of it, keeps the label
-    witnesses: dict[Region, tuple[int, Region]] = {}
+    witnesses: dict[Region, tuple[float, Region]] = {}  # each with its part's responsibility
     newest = [0]
 
     def subsets_harmless(masked: Region) -> bool:
@@ -133,7 +132,7 @@ def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list
         trials.sort(key=lambda trial: worth[trial[0] | trial[1]] - worth[trial[1]])
         for part, witness in trials:
             if slack[part | witness] < 0:  # SC3
-                witnesses.setdefault(part, (size, witness))
+                witnesses.setdefault(part, (1 / (size + 1), witness))
         if len(witnesses) == len(parts):
             break
         newest = [each for each in masked if slack[each] >= 0 and subsets_harmless(each)]
@@ -146,12 +145,7 @@ def blame(judge: Judge, parts: Sequence[Region], context: Region) -> Search[list
             for others, kept in worth.items()
             if not others & part and others | part in worth
         ]
-        effect = sum(falls) / (len(falls) or 1)
-        if part in witnesses:
-            size, witness = witnesses[part]
-            blames.append(Blame(1 / (size + 1), witness, effect))
-        else:
-            blames.append(Blame(0.0, 0, effect))
+        blames.append(Blame(*witnesses.get(part, (0.0, 0)), sum(falls) / (len(falls) or 1)))
     return blames
 
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeAlias, TypeVar
 
 from .grid import Region
-from .judge import Ledger
-from .rounds import Search
+from .judge import Ledger, Search
 from .rule import Reading
 
 T = TypeVar("T")
@@ -59,7 +58,7 @@ def schedule(
             except StopIteration as finished:
                 del running[image]
                 early.pop(image, None)
-                ledger.close()
+                ledger.pending.clear()  # asked by a search that then ran out of passes
                 yield image, ledger, finished.value
         if not running:
             return

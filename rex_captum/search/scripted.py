@@ -1,4 +1,4 @@
-"""A user's own search, as a `Strategy`.
+"""A user's own search, in place of the floodlights.
 
 A search is a generator function of `(landscape, found)`. The landscape has one value for each
 superpixel. The search yields bool masks of that shape, several at a time, is sent their `Verdicts`,
@@ -7,16 +7,13 @@ and appends the masks that it settles on to `found`. REX keeps only those that p
 
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .drain import Find
 from .grid import Region, to_region
-from .judge import Judge, OutOfPasses
-from .rounds import Search
-from .rule import Rule, Terms
+from .judge import Judge, OutOfPasses, Search
 
 
 class Verdicts(NamedTuple):
@@ -29,34 +26,24 @@ class Verdicts(NamedTuple):
 UserSearch: TypeAlias = Callable[[np.ndarray, list[np.ndarray]], Generator[Any, Verdicts, Any]]
 
 
-@dataclass(frozen=True)
-class Scripted:
-    script: UserSearch
-
-    def rule(self, terms: Terms) -> Rule:
-        return terms.rule
-
-    def search(self, judge: Judge, landscape: np.ndarray, finds: list[Find]) -> Search[None]:
-        found: list[np.ndarray] = []
-        steps = self.script(landscape.copy(), found)
-        if not isinstance(steps, Generator):
-            raise TypeError("search must be a generator function: write `verdicts = yield masks`.")
-        with closing(steps), suppress(OutOfPasses, StopIteration):
-            masks = next(steps)
-            while True:
-                regions = _regions(masks, landscape.shape)
-                slacks = yield from judge.ask(*regions)
-                probabilities = [each.probability for each in (yield from judge.read(*regions))]
-                masks = steps.send(Verdicts(np.array(slacks) >= 0, np.array(probabilities)))
-        regions = _regions(found, landscape.shape)
-        with suppress(OutOfPasses):
-            yield from judge.ask(*regions)
-        finds += [
-            Find(region, slack) for region in regions if (slack := judge.known_slack(region)) >= 0
-        ]
-
-    def settle(self, judge: Judge, regions: list[Region]) -> list[Region]:
-        return regions
+def scripted(
+    script: UserSearch, judge: Judge, landscape: np.ndarray, finds: list[Find]
+) -> Search[None]:
+    found: list[np.ndarray] = []
+    steps = script(landscape.copy(), found)
+    if not isinstance(steps, Generator):
+        raise TypeError("search must be a generator function: write `verdicts = yield masks`.")
+    with closing(steps), suppress(OutOfPasses, StopIteration):
+        masks = next(steps)
+        while True:
+            regions = _regions(masks, landscape.shape)
+            slacks = yield from judge.ask(*regions)
+            probabilities = [each.probability for each in (yield from judge.read(*regions))]
+            masks = steps.send(Verdicts(np.array(slacks) >= 0, np.array(probabilities)))
+    regions = _regions(found, landscape.shape)
+    with suppress(OutOfPasses):
+        yield from judge.ask(*regions)
+    finds += [Find(each, slack) for each in regions if (slack := judge.known_slack(each)) >= 0]
 
 
 def _regions(masks: Any, shape: tuple[int, ...]) -> list[Region]:

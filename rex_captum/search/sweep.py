@@ -4,17 +4,14 @@ This is Algorithm 2 with its loops exchanged. All lights search at one radius be
 so small explanations claim their cells first, and the model's own answers steer the steps.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .drain import Find, drain, is_sharp
+from .drain import Find, drain, is_sharp, is_untouched
 from .extract import without_fragments
-from .floodlight import mean_under_light, sides_of, wraps
-from .grid import Region, to_region
-from .judge import Judge
-from .rounds import Search, Team
+from .grid import Region, mean_under_light, to_region
+from .judge import Judge, Search, together
 
 
 class Size(NamedTuple):
@@ -54,11 +51,10 @@ class Sweep:
         self.landscape = landscape.ravel() / (landscape.mean() or 1) + 0.05
         self.finds, self.most, self.thorough = finds, most, thorough
         self.slacks: dict[float, dict[int, float]] = {}  # by radius, then by centre
-        self.team = Team()  # drains join as lights pass, and share their rounds
+        self.team = [self.expand()]  # drains join as lights pass, and share their rounds
 
     def run(self) -> Search[None]:
-        self.team.join(self.expand())
-        yield from self.team.run()
+        yield from together(self.team)
         floods = 0
         while floods < FLOODS and self.wants_more and (find := (yield from self.flood_the_rest())):
             self.finds.append(find)
@@ -67,9 +63,7 @@ class Sweep:
             if len(self.finds) > 1 and (yield from self.judge.is_luck(find.region)):
                 self.finds.pop()
                 return
-            floods += find.slack < CLEAR_SLACK and not math.isclose(
-                find.slack, at_first, rel_tol=0.02
-            )
+            floods += find.slack < CLEAR_SLACK and not is_untouched(find.slack, at_first)
 
     @property
     def wants_more(self) -> bool:
@@ -169,7 +163,7 @@ class Sweep:
             if slack >= 0 and light & free == light and not (yield from self.judge.is_luck(light)):
                 free ^= light
                 self.finds.append(find := Find(light, slack))
-                self.team.join(drain(self.judge, find, self.thorough))
+                self.team.append(drain(self.judge, find, self.thorough))
 
     def light(self, centre: int, radius: float, free: Region) -> Region:
         """A disc, less earlier finds, kept in one piece and to one side of each."""
@@ -179,8 +173,8 @@ class Sweep:
             return light
         for find in self.finds:
             is_under = 2 * (find.region & disc).bit_count() > find.region.bit_count()
-            if is_under and wraps(self.grid, light, find.region):
-                halves = [light & side for side in sides_of(self.grid, find.region)]
+            if is_under and self.grid.wraps(light, find.region):
+                halves = [light & side for side in self.grid.sides_of(find.region)]
                 light = max(halves, key=lambda half: (half >> centre & 1, half.bit_count()))
         return max(self.grid.pieces(light), key=int.bit_count, default=0)
 
@@ -194,8 +188,8 @@ class Sweep:
             return None
         directions = self.grid.directions if wants_second else self.grid.axes
         for piece in [piece for find in self.finds for piece in self.grid.pieces(find.region)]:
-            if wraps(self.grid, rest, piece):
-                halves = [rest & side for side in sides_of(self.grid, piece)[: 2 * len(directions)]]
+            if self.grid.wraps(rest, piece):
+                halves = [rest & side for side in self.grid.sides_of(piece)[: 2 * len(directions)]]
                 slack, rest = max(zip((yield from self.judge.ask(*halves)), halves, strict=True))
                 if slack < 0:
                     return None
@@ -206,7 +200,7 @@ class Sweep:
         levels = np.quantile(self.landscape, [1 - share for share in HEIGHTS])
         floods = [to_region(self.landscape >= level) & self.free for level in levels]
         middle = self.grid.disc(self.grid.middle, 0.5)
-        floods += [side & self.free for side in sides_of(self.grid, middle)]
+        floods += [side & self.free for side in self.grid.sides_of(middle)]
         slack, flood = max(zip((yield from self.judge.ask(*floods)), floods, strict=True))
         is_real = slack >= 0 and not (yield from self.judge.is_luck(flood))
         return Find(flood, slack) if is_real else None

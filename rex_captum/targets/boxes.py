@@ -127,4 +127,4 @@ def _overlap(boxes: Tensor, wanted: Tensor) -> Tensor:
 
 
 def _logit(shares: Tensor) -> Tensor:
-    return shares.clamp(LEAST_SHARE, 1 - LEAST_SHARE).logit()
+    return shares.logit(LEAST_SHARE)

@@ -1,7 +1,6 @@
 """The answers of a classifier."""
 
 import operator
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -27,30 +26,12 @@ class _Answer(Target):
         head = Head.of(torch.cat(ends[:2]), ends.lineage, config, multilabel=cls is Label)
         return _AnswerReader(cls, [each.index for each in targets], head, ends.whole.device)
 
-    @staticmethod
-    @abstractmethod
-    def choices(head: Head) -> int:
-        """How many targets of this kind the model has."""
-
-    @staticmethod
-    @abstractmethod
-    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """As `Reader.logits`."""
-
 
 @dataclass(frozen=True)
 class Class(_Answer):
     """A class, which must stay ahead of all others."""
 
     kind: ClassVar[str] = "class"
-
-    @staticmethod
-    def choices(head: Head) -> int:
-        return head.outputs
-
-    @staticmethod
-    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        return head.logits(scores), indices
 
 
 @dataclass(frozen=True)
@@ -63,33 +44,12 @@ class Side(_Answer):
     def name(self) -> str:
         return "positive" if self.index else "negative"
 
-    @staticmethod
-    def choices(head: Head) -> int:
-        if head.outputs > 1:
-            raise ValueError(
-                f"A side needs one output, and the model has {head.outputs}. "
-                "Use targets.Class or targets.Label."
-            )
-        return 2
-
-    @staticmethod
-    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        return head.off_and_on(scores), indices
-
 
 @dataclass(frozen=True)
 class Label(_Answer):
     """A label of a multi-label model, which must stay on."""
 
     kind: ClassVar[str] = "label"
-
-    @staticmethod
-    def choices(head: Head) -> int:
-        return head.outputs
-
-    @staticmethod
-    def logits(head: Head, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        return head.off_and_on(scores.gather(1, indices[:, None])), torch.ones_like(indices)
 
 
 @dataclass(frozen=True)
@@ -103,9 +63,10 @@ class Numbered(Target):
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
         head = Head.of(torch.cat(ends[:2]), ends.lineage, config, config.multilabel)
         kind = Label if config.multilabel else Side if head.outputs == 1 else Class
-        whole = head.off_and_on(ends.whole) if kind is Side else ends.whole
+        whole = ends.whole
+        best = (whole[:, 0] > 0.5 * head.probabilities).long() if kind is Side else whole.argmax(1)
         indices = []
-        for each, predicted in zip(targets, whole.argmax(1).tolist(), strict=True):
+        for each, predicted in zip(targets, best.tolist(), strict=True):
             # To Captum, 0 is the only column of a single output, whichever side that is on.
             follows = each.is_predicted or (kind is Side and each.index in (0, -1))
             indices.append(predicted if follows else each.index)
@@ -118,7 +79,12 @@ class _AnswerReader(Reader):
     ) -> None:
         if kind is Class and head.outputs == 1:  # whose two classes are its sides
             kind = Side
-        choices = kind.choices(head)
+        if kind is Side and head.outputs > 1:
+            raise ValueError(
+                f"A side needs one output, and the model has {head.outputs}. "
+                "Use targets.Class or targets.Label."
+            )
+        choices = 2 if kind is Side else head.outputs
         if wrong := [index for index in indices if not -choices <= index < choices]:
             raise ValueError(
                 f"target {wrong[0]} is out of range for a model with {head.outputs} outputs. "
@@ -126,11 +92,11 @@ class _AnswerReader(Reader):
             )
         self.targets = [kind(index % choices) for index in indices]
         self.classes = choices if kind is Class else 2
-        self._kind, self._head = kind, head
+        self._head = head
         self._indices = torch.tensor([each.index for each in self.targets], device=device)
 
     def logits(self, scores: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self._kind.logits(self._head, scores, self._indices[images])
+        return self._head.logits(scores, self._indices[images])
 
     def outputs(self, scores: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
         return scores, self._indices[images].clamp(max=self._head.outputs - 1)

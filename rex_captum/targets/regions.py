@@ -74,23 +74,21 @@ class Region(Target):
         outputs, *size = ends.whole.shape[1:]
         for each in targets:
             require_output(each, each.label, max(outputs, 2))
-            shape = each.mask.shape
-            if (
-                shape[-len(size) :] not in (ends.spatial, tuple(size))
-                or shape[: -len(size)].numel() > 1
-            ):
+            shape, axes = each.mask.shape, len(size)
+            if shape[-axes:] not in (ends.spatial, tuple(size)) or shape[:-axes].numel() > 1:
                 raise ValueError(
                     f"A region's mask has shape {tuple(shape)}. Give it the input's size, "
                     f"{ends.spatial}, and give each image a Region of its own."
                 )
         pixels = torch.cat([cls.steady(each).view(len(each), outputs, -1) for each in ends[:2]])
-        head = Head.of(pixels.mT.reshape(-1, outputs), ends.lineage, config, config.multilabel)
-        return _RegionReader(targets, head, ends.whole, config.multilabel)
+        multilabel = config.multilabel and outputs > 1  # one channel has the labels 0 and 1
+        head = Head.of(pixels.mT.reshape(-1, outputs), ends.lineage, config, multilabel)
+        return _RegionReader(targets, head, ends.whole)
 
 
 class _RegionReader(Condition):
-    def __init__(self, asked: Sequence[Region], head: Head, like: Tensor, multilabel: bool) -> None:
-        self.targets, self._head, self._multilabel = asked, head, multilabel and head.outputs > 1
+    def __init__(self, asked: Sequence[Region], head: Head, like: Tensor) -> None:
+        self.targets, self._head = asked, head
         weights = torch.stack([each.weights(like.shape[2:]).flatten() for each in asked])
         self._pixels = weights.any(0).nonzero()[:, 0].to(like.device)
         self._weights = weights.to(like.device)[:, self._pixels]
@@ -106,17 +104,12 @@ class _RegionReader(Condition):
         before = weights.gather(1, order).cumsum(1) <= (share * total)[:, None]
         lead = ordered.gather(1, before.sum(1, keepdim=True).clamp(max=leads.shape[1] - 1))[:, 0]
         # Where it passes, so few pixels may be to spare that the lead says too much.
-        spare = ((weights * (leads > 0)).sum(1) / total).clamp(
-            1e-6, 1 - 1e-6
-        ).logit() - share.logit()
+        kept = (weights * (leads > 0)).sum(1) / total
+        spare = kept.logit(1e-6) - share.logit()
         lead = lead.where(lead <= 0, lead.minimum(spare))
         return lead, (weights * odds.sigmoid()).sum(1) / total
 
     def _of_pixels(self, scores: Tensor, images: Tensor) -> Tensor:
         rows = scores.flatten(2)[..., self._pixels].mT.reshape(-1, self._head.outputs)
         labels = self._labels[images].repeat_interleave(len(self._pixels))
-        if self._multilabel:
-            rows, labels = rows.gather(1, labels[:, None]), torch.ones_like(labels)
-        is_single = rows.shape[1] == 1
-        logits = self._head.off_and_on(rows) if is_single else self._head.logits(rows)
-        return lead_and_odds(logits, labels)
+        return lead_and_odds(*self._head.logits(rows, labels))

@@ -43,16 +43,14 @@ class Versus(Target):
     @classmethod
     def reader(cls, targets: Sequence[Any], ends: Ends, config: REXConfig) -> Reader:
         head = Head.of(torch.cat(ends[:2]), ends.lineage, config, config.multilabel)
-        return _VersusReader(targets, head, ends.whole, config.multilabel)
+        return _VersusReader(targets, head, ends.whole)
 
 
 class _VersusReader(Condition):
-    def __init__(
-        self, asked: Sequence[Versus], head: Head, whole: Tensor, multilabel: bool
-    ) -> None:
+    def __init__(self, asked: Sequence[Versus], head: Head, whole: Tensor) -> None:
         for each in asked:
             require_output(each, max(each.index, each.other), max(head.outputs, 2))
-        self._head, self._multilabel = head, multilabel
+        self._head = head
         self._pairs = torch.tensor([(x.index, x.other) for x in asked], device=whole.device)
         leads, _ = self._gap_and_score(whole, torch.arange(len(whole), device=whole.device))
         self.targets = settled = [
@@ -75,11 +73,10 @@ class _VersusReader(Condition):
         return self._gap_and_score(scores, images)[0][:, None], torch.zeros_like(images)
 
     def _gap_and_score(self, scores: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        head, pairs = self._head, self._pairs[images]
-        if self._multilabel:
-            off, on = head.off_and_on(scores.gather(1, pairs).view(-1, 1)).T
-            own, other = (on - off).view(-1, 2).T
-            return own - other, own.sigmoid()
-        logits = head.off_and_on(scores) if head.outputs == 1 else head.logits(scores)
-        own, other = logits.gather(1, pairs).T
-        return own - other, (own - logits.logsumexp(1)).exp()
+        def logit_and_log_probability(classes: Tensor) -> tuple[Tensor, Tensor]:
+            logits, columns = self._head.logits(scores, classes)
+            own = logits.gather(1, columns[:, None])[:, 0]
+            return own - logits[:, 0] * self._head.multilabel, own - logits.logsumexp(1)
+
+        (own, score), (other, _) = map(logit_and_log_probability, self._pairs[images].T)
+        return own - other, score.exp()

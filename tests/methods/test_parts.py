@@ -24,7 +24,7 @@ from rex_captum import (
 )
 from rex_captum.meaningful import MeaningfulPerturbation
 from rex_captum.methods import PRESETS
-from rex_captum.summaries.spectrum import MEASURES, suspicion
+from rex_captum.summaries import MEASURES, suspicion
 
 WEIGHTS = noise(4, 16, 16, seed=9).flatten(1).double()
 SEGMENTS = torch.arange(16)[:, None] // 4 * 4 + torch.arange(16) // 4

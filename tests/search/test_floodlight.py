@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from functions import box, holds_any, solve
 
-from rex_captum.search.floodlight import EXPANSIONS, STEPS, floodlight, radii, wraps
+from rex_captum.search.floodlight import EXPANSIONS, STEPS, floodlight, radii
 from rex_captum.search.grid import Grid
 
 GRID = Grid((28, 28))
@@ -20,14 +20,14 @@ def shine(slack, landscape, seed):
 def test_a_light_widens_only_until_it_passes(seed):
     find, ledger = shine(lambda region: region.bit_count() >= 30, HILL, seed)
     *failed, last = list(ledger.readings)[2:]
-    assert last == find.region
+    assert last == find
     assert all(light.bit_count() < 30 and light & last == light for light in failed)
 
 
 def test_lights_climb_the_landscape():
     def found(landscape):
         finds = [shine(holds_any(PATCH), landscape, seed)[0] for seed in range(60)]
-        assert all(find.region & PATCH == PATCH for find in finds if find)
+        assert all(find & PATCH == PATCH for find in finds if find)
         return sum(find is not None for find in finds)
 
     assert found(HILL) > 2 * found(HILL[::-1, ::-1])
@@ -48,5 +48,5 @@ def test_lights_double_in_area_in_any_number_of_dimensions(shape):
 
 def test_a_ring_wraps_its_middle_and_not_its_neighbour():
     ring = box(GRID, 4, 4, side=6) ^ (middle := box(GRID, 6, 6, side=2))
-    assert wraps(GRID, ring, middle)
-    assert not wraps(GRID, ring, box(GRID, 6, 10, side=2))
+    assert GRID.wraps(ring, middle)
+    assert not GRID.wraps(ring, box(GRID, 6, 10, side=2))

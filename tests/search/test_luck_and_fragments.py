@@ -3,9 +3,8 @@ import pytest
 from functions import box, holds_any, solve
 
 from rex_captum.search.drain import Find, drain
-from rex_captum.search.fragments import join_fragments
+from rex_captum.search.extract import join_fragments
 from rex_captum.search.grid import Grid
-from rex_captum.search.judge import Donors
 from rex_captum.search.landscape import learnt_landscape
 from rex_captum.search.sweep import Sweep
 
@@ -50,7 +49,9 @@ def test_luck_takes_so_many_donors(giving, lucky, verdict):
     def slack(region):
         return region >> GRID.size > 6 - giving
 
-    assert solve(GRID, slack, lambda judge: judge.is_luck(LOGO), Donors(6, lucky))[0] == verdict
+    assert (
+        solve(GRID, slack, lambda judge: judge.is_luck(LOGO), donors=6, lucky=lucky)[0] == verdict
+    )
 
 
 def test_a_drain_stops_before_it_becomes_luck():
@@ -58,7 +59,7 @@ def test_a_drain_stops_before_it_becomes_luck():
         return bool(region) and (region <= GRID.whole or region.bit_count() < 100)
 
     find = Find(GRID.whole, 1.0)
-    solve(GRID, slack, lambda judge: drain(judge, find, False), Donors(4))
+    solve(GRID, slack, lambda judge: drain(judge, find, False), donors=4)
     assert 99 <= find.region.bit_count() < 130
 
 

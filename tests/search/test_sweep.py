@@ -5,7 +5,7 @@ import pytest
 from functions import box, holds_any, solve
 
 from rex_captum.search.grid import Grid
-from rex_captum.search.rounds import Team
+from rex_captum.search.judge import together
 from rex_captum.search.sweep import Sweep
 
 GRID = Grid((28, 28))
@@ -56,16 +56,16 @@ def test_finds_pass_and_are_disjoint(seed):
 
 
 def test_a_search_that_joins_a_team_starts_in_the_same_round():
-    team, steps = Team(), []
+    team, steps = [], []
 
     def search(name):
         for step in range(2):
             steps.append(f"{name}{step}")
             if steps == ["a0"]:
-                team.join(search("b"))
+                team.append(search("b"))
             yield
         return name
 
-    team.join(search("a"))
-    results, _ = solve(GRID, holds_any(), lambda _: team.run())
+    team.append(search("a"))
+    results, _ = solve(GRID, holds_any(), lambda _: together(team))
     assert (results, steps) == (["a", "b"], ["a0", "b0", "a1", "b1"])
