@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rex_captum import Findings, shortcuts, targets
+from rex_captum import shortcuts, targets
 
 from .collecting import Collection
 from .inputs.classifier import Classifier
@@ -62,26 +62,21 @@ class ValidationSource(shortcuts.Source):
         shapes = {key: shape for some in by_rank for key, shape in some.items()}
         self.shape = Counter(shapes[key] for key in sorted(shapes)).most_common(1)[0][0]
         alike = sorted(key for key in shapes if shapes[key] == self.shape)
-        module, config = classifier.module, classifier.options.config
+        module, config, options = classifier.module, classifier.config, classifier.options
         super().__init__(module, config, module.device, alike, len(alike), collection.classes)
-        self.subjects, self.measures = cache.subjects or self.subjects, cache.measures
-        self.changes = classifier.options.cues
+        self.subjects, self.measures, self.names = cache.subjects, cache.measures, classifier.names
+        self.changes, self.normalisation = options.cues or {}, options.normalisation
         if isinstance(subjects := self.subjects, shortcuts.SubjectsByRow):
             loaders = [self._positions.loaders[at] for at in {x.loader for x in scanned.candidates}]
             subjects.check_count(*(len(each.dataset) for each in loaders))
             for key, (each, given) in self._own.items():
-                self._own[key] = (
-                    self._positions.certain(each, classifier.options.batch_fn)[0],
-                    given,
-                )
+                self._own[key] = self._positions.certain(each)[0], given
 
     def read(self, keys: Sequence[int]) -> Iterator[tuple[Candidate, Tensor]]:
         for key in filter(self._own.__contains__, keys):
             candidate, given = self._own[key]
-            is_sure = given.is_exact and any(
-                len(x) > 1 and x.isfinite().all() for x in given.answers
-            )
-            prediction = candidate.prediction if is_sure else None
+            has_scores = any(len(x) > 1 and x.isfinite().all() for x in given.answers)
+            prediction = candidate.prediction if given.is_exact and has_scores else None
             yield replace(candidate, key=key, prediction=prediction), self._plain(given.image)
 
     def scan(self) -> Iterator[tuple[Candidate, Tensor]]:
@@ -98,7 +93,7 @@ class ValidationSource(shortcuts.Source):
         def place() -> list[tuple[Any, T]]:
             found = {}
             for each, spot in carriers:
-                for one in self._positions.certain(each, self._classifier.options.batch_fn):
+                for one in self._positions.certain(each):
                     row = one.loader, one.index, one.index is None and one.key
                     found[row] = replace(one, file=one.name), spot
             return list(found.values())
@@ -109,39 +104,15 @@ class ValidationSource(shortcuts.Source):
         return gather(self._trainer, work)
 
     def probabilities(self, images: Tensor, keys: Sequence[int]) -> Sequence[Tensor]:
-        shown = [
-            self._own[key][1].showing(x, self.axis) for key, x in zip(keys, images, strict=True)
-        ]
+        shown = [self._own[x][1].showing(y, self.axis) for x, y in zip(keys, images, strict=True)]
         return self._classifier.probabilities(shown)
 
     def explanations(self, image: Tensor, key: int, target: int, reference: Tensor) -> Tensor:
-        options, others = (
-            replace(self._classifier.options, config=self.quick_config),
-            reference.movedim(1, self.axis),
-        )
-        classifier = replace(
-            self._classifier, options=options, reference=list(others), fills={}, allowance=None
-        )
+        others = list(reference.movedim(1, self.axis))
+        afresh: Any = {"reference": others, "fills": {}, "allowance": None}
+        classifier = replace(self._classifier, config=self.quick_config, **afresh)
         shown = self._own[key][1].showing(image, self.axis)
         return classifier.explain([shown], False, [[targets.Class(target)]])[0][0].masks
 
     def _plain(self, image: Tensor) -> Tensor:
         return (image if image.is_floating_point() else image.float()).movedim(self.axis - 1, 0)
-
-
-def audit(
-    trainer: Any,
-    classifier: Classifier,
-    collection: Collection,
-    file: ScanFile | None,
-    cache: Cache,
-) -> Findings:
-    """Of a classifier of images. For anything else, nothing is checked."""
-    options = classifier.options
-    if not collection.scanned.candidates:
-        return Findings()
-    source = ValidationSource(trainer, classifier, collection, file, cache)
-    if len(source.shape) != 3:
-        return Findings()
-    normalisation = shortcuts.given_normalisation(options.mean, options.std)
-    return shortcuts.audit(source, classifier.class_names, normalisation, collection.occurring)

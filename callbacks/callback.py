@@ -1,33 +1,26 @@
 """The Lightning callback."""
 
 import logging
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning
 import torch
 
-from rex_captum import ExplanationSet, Findings, REXConfig
+from rex_captum import ExplanationSet, Findings
 from rex_captum.config import checked_config
-from rex_captum.drawing import checked_colours
 from rex_captum.engine import random_state_kept
 from rex_captum.loading.batches import AmbiguousBatch, split_batch
-from rex_captum.methods import check_preset
-from rex_captum.removal import checked_removal
-from rex_captum.shortcuts import MOST_IMAGES, checked_changes, checked_subjects
+from rex_captum.shortcuts import checked_subjects, numbered_names
 
 from .explaining import is_last_run
 from .figures import completed
-from .inputs.agreement import FORWARD_FN_FIX
 from .inputs.classifier import Classifier
 from .inputs.recorder import Recorder
-from .options import DEFAULT_SAMPLE, Options, SetupError
+from .options import FORWARD_FN_FIX, Options, SetupError
 from .processes import describe, refuse_sharding
 from .publishing import scalar_step, send
 from .run import Run
@@ -42,12 +35,11 @@ else:
         """Each namespace's Trainer and CLI accept only their own Callback."""
 
 
-MOST_NAMED = 20  # skipped images, in one message
 # Not a warning, which -W error would turn into the end of the run.
 _log = logging.getLogger(__name__)
 
 
-class REXCallback(_Callback):
+class REXCallback(Options, _Callback):
     """Explains the model's predictions on a fixed sample of validation images, and logs figures.
 
     Args:
@@ -74,62 +66,8 @@ class REXCallback(_Callback):
         cues: As for `find_shortcuts`.
     """
 
-    def __init__(
-        self,
-        num_images: int | None = DEFAULT_SAMPLE,
-        every_n_epochs: int = 1,
-        config: REXConfig | None = None,
-        forward_fn: Callable[..., Any] | None = None,
-        batch_fn: Callable[[Any], Any] | None = None,
-        prefix: str = "rex",
-        dirpath: str | Path | None = None,
-        mean: float | Sequence[float] | None = None,
-        std: float | Sequence[float] | None = None,
-        class_names: Sequence[str] | None = None,
-        dataloader_idx: int | None = None,
-        removal: str | Callable[..., Any] | None = None,
-        ranking: str | Callable[..., Any] | None = None,
-        scan_images: int = MOST_IMAGES,
-        target_fn: Callable[[Any, Any], Any] | None = None,
-        subjects: Any = None,
-        cues: dict[str, Callable[..., Any]] | None = None,
-    ) -> None:
-        size = DEFAULT_SAMPLE if num_images is None else num_images
-        numbers = {
-            "num_images": (size, 1),
-            "every_n_epochs": (every_n_epochs, 1),
-            "scan_images": (scan_images, 0),
-        }
-        for name, (value, least) in numbers.items():
-            if not isinstance(value, int) or value < least:
-                raise ValueError(
-                    f"{name} must be a whole number of at least {least}, not {value!r}."
-                )
-        colours = (None, None) if mean is None and std is None else checked_colours(mean, std)
-        if not (ranking is None or callable(ranking)):
-            check_preset(ranking)
-        if not (target_fn is None or callable(target_fn)):
-            raise TypeError(f"target_fn must be a function of (output, batch), not {target_fn!r}.")
-        self.num_images, self.every_n_epochs, self.prefix = num_images, every_n_epochs, prefix
-        self.config, self.dataloader_idx = checked_config(config), dataloader_idx
-        self._options = Options(
-            num_images=num_images,
-            scan_images=scan_images,
-            config=self.config,
-            removal=checked_removal(removal),
-            ranking=ranking,
-            forward_fn=forward_fn,
-            batch_fn=batch_fn,
-            target_fn=target_fn,
-            subjects=subjects,
-            cues=checked_changes(cues),
-            prefix=prefix,
-            dirpath=None if dirpath is None else os.path.expanduser(dirpath),
-            mean=colours[0],
-            std=colours[1],
-            class_names=None if class_names is None else list(class_names),
-        )
-        checked_subjects(subjects)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._memory, self._cache, self._handover = Memory(), Cache(), Handover()
         self._explanations: list[ExplanationSet] = []
         self._shortcuts = Findings()
@@ -174,12 +112,12 @@ class REXCallback(_Callback):
             return
         refuse_sharding(trainer.strategy)
         inherited = getattr(pl_module.forward, "__qualname__", "") == "LightningModule.forward"
-        if inherited and self._options.forward_fn is None:
+        if inherited and self.forward_fn is None:
             raise SetupError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
         if trainer.global_step == 0:  # a checkpoint that is resumed brings its own
             self._memory.started = None
-        # A download must not hold up a training.
-        self._cache = Cache(subjects=checked_subjects(self._options.subjects, waits=stage != "fit"))
+        self._cache = Cache(checked_subjects(self.subjects))
+        self._cache.subjects.waits = stage != "fit"  # a download must not hold up a training
         self._run = None
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -191,8 +129,9 @@ class REXCallback(_Callback):
             _log.warning("REXCallback explains validation images, and this run has none.")
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        options, precision = self._options, trainer.precision_plugin.forward_context
-        self._recorder = Recorder(Classifier(pl_module, precision, options, options.class_names))
+        precision, config = trainer.precision_plugin.forward_context, checked_config(self.config)
+        names = numbered_names(self.class_names)
+        self._recorder = Recorder(Classifier(pl_module, precision, self, config, names))
         self._run, self._is_due = None, True
         if trainer.sanity_checking:
             return
@@ -211,7 +150,7 @@ class REXCallback(_Callback):
         if recorder is None or (run and run.failures) or self.dataloader_idx not in (None, loader):
             return
         with self._collecting(trainer):
-            parts = split_batch(batch, self._options.batch_fn)
+            parts = split_batch(batch, self.batch_fn)
             is_first = loader not in recorder.replays
             if is_first or (run and run.needs(loader, batch_idx, len(parts.images))):
                 recorder.open(parts, loader, "test_step" if trainer.testing else "validation_step")
@@ -240,9 +179,8 @@ class REXCallback(_Callback):
         self._recorder = None
         if self._run is not None and self._is_due:
             # Every process has the same values. A mean is the one reduction that all backends have.
-            pl_module.log_dict(
-                self._finish(self._run, trainer, is_last_run(trainer)), sync_dist=True
-            )
+            figures = self._finish(self._run, trainer, is_last_run(trainer))
+            pl_module.log_dict(figures, sync_dist=True)
         elif self._run is not None:  # monitors need every key, also in a skipped run
             for name, value in completed(self._memory.last_fitted, {}).items():
                 trainer.callback_metrics.setdefault(f"{self.prefix}/{name}", torch.tensor(value))
@@ -274,25 +212,9 @@ class REXCallback(_Callback):
             run.finish(is_last)
         self._explanations, self._shortcuts = list(run.explanations.sets.values()), run.findings
         self._memory.history.append(run.when | run.figures)
-        messages = [
-            f"failed to {stage}, and logs the worst value of each figure that it lacks. {cause}"
-            for stage, cause in run.failures.items()
-        ]
-        if (skipped := run.explanations.skipped) and self._explanations:
-            named = "".join(f"\nSkipped {x}: {skipped[x]}" for x in islice(skipped, MOST_NAMED))
-            messages.append(f"could not explain {len(skipped)} images.{named}")
-        for each in run.findings:
-            if (key := f"{each.kind} {each.target}") not in self._memory.announced:
-                self._memory.announced.append(key)
-                messages.append(f"found a shortcut. {each}")
-        untested = {each.reason for each in run.findings.checks if each.verdict == "untested"}
-        if run.findings.images and (news := (untested | {""}) - self._cache.told):
-            self._cache.told |= news
-            messages.append(
-                "\n".join([f"looked for shortcuts. {run.findings.checked}", *run.findings.notes])
-            )
-        for message in messages if trainer.is_global_zero else ():
-            _log.warning("REXCallback %s", message)
+        for message in run.news():  # every process notes what has been told
+            if trainer.is_global_zero:
+                _log.warning("REXCallback %s", message)
         return {f"{self.prefix}/{name}": value for name, value in run.figures.items()}
 
     def _send(self, run: Run, trainer: Any, step: int) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+import torch
 
 from rex_captum.loading.batches import LabelColumn
 from rex_captum.loading.datasets import class_folders, file_in, fingerprints
@@ -33,22 +33,19 @@ class Collection:
     def __init__(self, trainer: Any, classifier: Classifier, memory: Memory, cache: Cache) -> None:
         self._trainer, self._classifier = trainer, classifier
         self._memory, self._cache = memory, cache
-        self.positions, self._labels = Positions(trainer, cache.datasets), LabelColumn()
+        options, self._labels = classifier.options, LabelColumn()
+        self.positions = Positions(trainer, options.batch_fn, cache.datasets)
         self.counts: Counter[tuple[int | None, int | None]] = Counter()
         self.classes, self.task = 0, "scores"
         # Other stages may have other data, in which a position means nothing.
-        self._is_fit, options, knows = (
-            trainer.state.fn == "fit",
-            classifier.options,
-            self.positions.knows,
-        )
+        self._is_fit, knows = trainer.state.fn == "fit", self.positions.knows
         sample, scanned = (
             [x if self._is_fit and knows(x["place"]) else x | {"place": None} for x in some]
             for some in (memory.sample, cache.scanned)
         )
         self.sample = Selection(options.num_images or DEFAULT_SAMPLE, over_classes, sample)
         self._suspected, self._first = memory.suspected, memory.next_class
-        size = 0 if options.config.multilabel else options.scan_images
+        size = 0 if classifier.config.multilabel else options.scan_images
         self.scanned = Selection(size, in_turn(self._place), scanned)
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
@@ -118,31 +115,23 @@ class Collection:
 
     def _identified(self, batch: RecordedBatch, loader: int, batch_index: int) -> list[Candidate]:
         (raw, numbers, files), count = batch.parts, len(batch.images)
-        ids = contents = fingerprints(images := batch.images)
-        is_alike = (
-            isinstance(raw, Tensor) and isinstance(images, Tensor) and raw.dtype == images.dtype
-        )
-        if not (is_alike and raw.equal(images)):  # type: ignore[union-attr, arg-type]
-            contents = fingerprints(raw)
+        ids = fingerprints(batch.images)
+        both: Any = raw, batch.images
+        is_alike = all(map(torch.is_tensor, both)) and both[0].dtype == both[1].dtype
+        contents = ids if is_alike and torch.equal(*both) else fingerprints(raw)
         positions = self.positions.of(loader, batch_index, count)
         dataset = getattr(self.positions.loaders[loader], "dataset", None)
         if len(folders := class_folders(dataset) or []) == batch.classes > 0:
-            self._classifier.class_names = self._classifier.class_names or folders
-        has_classes = batch.task == "scores" and not self._classifier.options.config.multilabel
+            self._classifier.names = self._classifier.names or dict(enumerate(folders))
+        has_classes = batch.task == "scores" and not self._classifier.config.multilabel
         predictions: Any = batch.predictions or [None] * count
         labels = self._labels.labels(numbers, predictions, batch.classes * has_classes)
         keys = self.positions.next_keys(loader, count)
-        return [
-            Candidate(
-                key,
-                position and position[2],
-                (files[row] if files else position and file_in(dataset, position[2])) or None,
-                labels[row],
-                predictions[row],
-                id=ids[row],
-                content=contents[row],
-                loader=loader,
-                position=position,
-            )
-            for row, (key, position) in enumerate(zip(keys, positions, strict=False))
-        ]
+        candidates = []
+        for row, (key, position) in enumerate(zip(keys, positions, strict=False)):
+            index = position and position[2]
+            file = files[row] if files else None if index is None else file_in(dataset, index)
+            example = key, index, file, labels[row], predictions[row]
+            known: Any = {"id": ids[row], "content": contents[row]}
+            candidates.append(Candidate(*example, **known, loader=loader, position=position))
+        return candidates

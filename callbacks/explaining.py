@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-from rex_captum import ExplanationSet, targets
+from rex_captum import ExplanationSet
 from rex_captum.engine import MANY_CLASSES, REFERENCE_IMAGES
 from rex_captum.methods import each_or_error, with_both_sides
 from rex_captum.storage import keys_of
 
 from .figures import Tally
-from .inputs.agreement import Mismatch, agrees
 from .inputs.classifier import Answer, Classifier, ModelInput
+from .options import Mismatch
 from .processes import Failed, describe, gather, kinds_of
 from .selection import Candidate, Selection, over_classes
 from .state import Memory, Recalled
@@ -53,14 +53,14 @@ class Explanations:
         Args:
             among: The candidates of all processes, if these are known. Then less is exchanged.
         """
-        options = self._classifier.options
+        options, config = self._classifier.options, self._classifier.config
 
         def offer() -> dict[Candidate, Tensor]:
-            if options.removal is not None or options.config.baseline is not None:
+            if options.removal is not None or config.baseline is not None:
                 return {}
             chosen = [each for each in over_classes(among or own)[:REFERENCE_IMAGES] if each in own]
             answers = each_or_error(self._classifier.answers, [own[each] for each in chosen])
-            always = options.config.multilabel or options.target_fn
+            always = config.multilabel or options.target_fn
             return {
                 each: own[each].image
                 for each, answer in zip(chosen, answers, strict=True)
@@ -77,7 +77,7 @@ class Explanations:
         """Refuses to go on if the model now answers otherwise than in the step."""
         inputs = [each for candidate, each in own.items() if candidate not in self.own]
         pairs = zip(inputs, each_or_error(self._classifier.answers, inputs), strict=True)
-        if wrong := sum(isinstance(got, Answer) and not agrees(each, got) for each, got in pairs):
+        if wrong := sum(isinstance(got, Answer) and not each.agrees(got) for each, got in pairs):
             raise Mismatch(wrong, len(inputs))
 
     def add(self, own: Inputs) -> dict[Candidate, ImageSets]:
@@ -100,7 +100,10 @@ class Explanations:
             else:
                 counts[candidate] = len(result)
                 owners += [own[candidate]] * len(result)
-                sets += [self._named(each, candidate) for each in result]
+                known = candidate.name, candidate.label, classifier.names
+                sets += [each.named(*known, **self._origin, image=candidate.id) for each in result]
+        if normalisation := classifier.options.normalisation:
+            sets = [replace(each, **normalisation._asdict()) for each in sets]
         for each in sets:
             if each.origin["removal"] == "measured" and each.flat_fill is not None:
                 classifier.fills[each.target] = each.flat_fill
@@ -140,23 +143,9 @@ class Explanations:
 
     def _earlier(self, candidate: Candidate, given: ModelInput) -> Recalled | None:
         """A fit starts from its last run. Any other stage's result depends on its weights alone."""
-        image = given.image[None].movedim(self._classifier.options.config.channel_axis or 1, 1)
+        image = given.image[None].movedim(self._classifier.config.channel_axis or 1, 1)
         recalled = self._memory.recall(candidate.id, image.shape[2:], None)
         return next(recalled, None) if self._origin["stage"] == "fit" else None
-
-    def _named(self, each: ExplanationSet, candidate: Candidate) -> ExplanationSet:
-        classifier = self._classifier
-        truth = None if isinstance(each.goal, targets.Value) else candidate.label
-        return replace(
-            each,
-            name=candidate.name,
-            label=each.goal.named(classifier.name_of),
-            true_target=truth,
-            true_label=classifier.name_of(truth),
-            mean=classifier.options.mean,
-            std=classifier.options.std,
-            origin=each.origin | self._origin | {"image": candidate.id},
-        )
 
 
 def is_last_run(trainer: Any) -> bool:

@@ -118,9 +118,8 @@ def measure(
 
     def verified(trials: list[MaskTrial]) -> list[tuple[str, Verification]]:
         pairs = zip(trials, each_or_error(verify, trials), strict=True)
-        return [
-            (sets[x.owner].origin["image"], y) for x, y in pairs if not isinstance(y, Exception)
-        ]
+        images = [each.origin["image"] for each in sets]
+        return [(images[x.owner], y) for x, y in pairs if not isinstance(y, Exception)]
 
     earlier = []
     for image, (at, each) in {x.origin["image"]: (at, x) for at, x in enumerate(sets)}.items():

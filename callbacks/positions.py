@@ -18,6 +18,7 @@ from rex_captum.loading.datasets import Rows, fingerprints, is_stream
 
 from .selection import Candidate, Position
 
+GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 RowsByContent = dict[str, list[tuple[int, str | None]]]
 
 
@@ -28,10 +29,10 @@ class Positions:
         read: What is known of each dataset that has been read again, which this adds to.
     """
 
-    def __init__(self, trainer: Any, read: dict[tuple[int, int], RowsByContent]) -> None:
+    def __init__(self, trainer: Any, batch_fn: Any, read: dict[Any, RowsByContent]) -> None:
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         self.loaders, self._read = CombinedLoader(loaders).flattened, read
-        self._orders = list(map(_order, self.loaders))
+        self._orders, self._batch_fn = list(map(_order, self.loaders)), batch_fn
         self._rank, self._ranks = trainer.global_rank, trainer.world_size
         self._taken = [0] * len(self.loaders)
 
@@ -54,15 +55,13 @@ class Positions:
         """Where this process's next images stand in the whole pass. DDP's padding is left off."""
         start = self._rank + self._taken[loader] * self._ranks
         self._taken[loader] += count
-        stop, batches = (
-            start + count * self._ranks,
-            getattr(self.loaders[loader], "batch_sampler", None),
-        )
+        stop = start + count * self._ranks
+        batches = getattr(self.loaders[loader], "batch_sampler", None)
         if isinstance(getattr(batches, "sampler", None), data.DistributedSampler):
             stop = min(stop, len(self.loaders[loader].dataset))
         return range(start, stop, self._ranks)
 
-    def certain(self, each: Candidate, batch_fn: Callable[[Any], Any] | None) -> list[Candidate]:
+    def certain(self, each: Candidate) -> list[Candidate]:
         """It and its copies, with their rows. The data is read only if the order leaves doubt."""
         loader = self.loaders[each.loader]
         if is_stream(loader) or (each.position and loader.collate_fn is data.default_collate):
@@ -70,7 +69,7 @@ class Positions:
         if (key := (each.loader, id(loader.dataset))) not in self._read:
             self._read[key] = {}
             with suppress(Exception):  # then its row stays unknown
-                self._read[key] = _rows_by_content(loader, batch_fn)
+                self._read[key] = _rows_by_content(loader, self._batch_fn)
         found = self._read[key].get(each.content, [])
         return [replace(each, index=row, file=file) for row, file in found] or [each]
 
@@ -99,9 +98,7 @@ class _Inspector(pickle.Pickler):
     """Refuses a dataset with a generator of its own: reading it could change the training."""
 
     def persistent_id(self, part: Any) -> int | None:
-        if isinstance(
-            part, random.Random | np.random.Generator | np.random.RandomState | torch.Generator
-        ):
+        if isinstance(part, GENERATORS):
             raise ValueError("it draws from a generator of its own")
         is_plain = isinstance(part, torch.Tensor | np.ndarray | type) or hasattr(part, "__code__")
         return 0 if is_plain else None

@@ -3,14 +3,14 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
 import numpy as np
 from matplotlib.image import imsave
 
-from rex_captum import ExplanationSet, Shortcut, plotting
+from rex_captum import ExplanationSet, Findings, plotting
 from rex_captum.storage import atomic_write, claim_folder
 
 from .figures import Tally
@@ -23,32 +23,25 @@ SHOW_PICTURES = {"TensorBoardLogger", "WandbLogger", "MLFlowLogger"}
 
 
 def pictures_of(
-    tally: Tally,
-    sets: Sequence[ExplanationSet],
-    name_of: Callable[[int], str | None],
-    shortcuts: Sequence[Shortcut],
+    tally: Tally, sets: Sequence[ExplanationSet], names: Mapping[int, str], shortcuts: Findings
 ) -> dict[str, np.ndarray]:
     by_class = defaultdict(list)
     for each in sets:
         by_class[each.target].append(each)
     suspected = {each.target for each in shortcuts}
-    order = sorted(
-        by_class, key=lambda target: (target not in suspected, -len(by_class[target]), target)
-    )
+    order = sorted(by_class, key=lambda x: (x not in suspected, -len(by_class[x]), x))
     shown = sorted(order[:MOST_PANELS])
     firsts = [max(by_class[target], key=lambda each: not each.is_mistake) for target in shown]
     figures = {"explanations": plotting.plot_outlines(firsts, "An image of each class")}
     for target, first in zip(shown, firsts, strict=True):
-        rest = sorted(
-            (x for x in by_class[target] if x is not first), key=lambda x: not x.is_mistake
-        )
-        name = re.sub(r"\W+", "_", f"{target} {name_of(target) or ''}"[:40]).strip("_")
-        figures[f"explanations/{name}"] = plotting.plot_card([first, *rest])
+        card = sorted(by_class[target], key=lambda each: (each is not first, not each.is_mistake))
+        name = re.sub(r"\W+", "_", f"{target} {names.get(target, '')}"[:40]).strip("_")
+        figures[f"explanations/{name}"] = plotting.plot_card(card)
 
     maps = tally.by_class.class_maps()
     commonest = sorted(maps, key=lambda target: (-maps[target][0], -maps[target][1].max()))
     titled = {
-        f"{(name_of(target) or f'class {target}')[:14]} (n={count})": shares
+        f"{names.get(target, f'class {target}')[:14]} (n={count})": shares
         for target, (count, shares) in maps.items()
         if target in commonest[:MOST_CLASS_MAPS]
     }
@@ -61,9 +54,7 @@ def pictures_of(
         return {name: plotting.to_pixels(figure) for name, figure in figures.items()}
 
 
-def save_pictures(
-    trainer: Any, origin: Mapping[str, Any], pictures: Mapping[str, np.ndarray]
-) -> None:
+def save_pictures(trainer: Any, origin: dict[str, Any], pictures: dict[str, np.ndarray]) -> None:
     """For the loggers that cannot show them."""
     for logger in [] if trainer.fast_dev_run else trainer.loggers or [None]:
         folder = getattr(logger, "log_dir", None) or trainer.default_root_dir

@@ -1,20 +1,23 @@
 """One run of the callback: collect, explain, audit, measure and publish."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
+from itertools import islice
 from typing import Any
 
-from rex_captum import Findings, targets
+from rex_captum import Findings, shortcuts
 from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
 from rex_captum.methods import summed
 from rex_captum.storage import Record
+from rex_captum.targets import Value
 
 from . import publishing
-from .auditing import ScanFile, audit
+from .auditing import ScanFile, ValidationSource
 from .collecting import Collection
 from .explaining import Explanations, allowance, numbered
 from .figures import completed, measure
@@ -22,6 +25,8 @@ from .inputs.recorder import RecordedBatch, Recorder
 from .processes import describe, gather
 from .selection import Candidate
 from .state import Cache, Memory
+
+MOST_NAMED = 20  # skipped images, in one message
 
 
 class Run:
@@ -41,7 +46,7 @@ class Run:
         self.when = {"stage": stage, "epoch": trainer.current_epoch, "step": trainer.global_step}
         self._origin = self.when | {"run": self._options.prefix}
         memory.started = memory.started or datetime.now(timezone.utc).isoformat(" ", "microseconds")
-        self._record = Record(model=model, settings=asdict(self._options.config))
+        self._record = Record(model=model, settings=asdict(self._classifier.config))
         self._record.training = self._origin | {"started": memory.started}
         self.collection = Collection(trainer, self._classifier, memory, cache)
         self.explanations = Explanations(trainer, self._classifier, self._origin | model, memory)
@@ -110,6 +115,22 @@ class Run:
         self.figures |= {"seconds": seconds, "failed": float(bool(self.failures))}
         self.figures = completed(self.figures, last)
 
+    def news(self) -> Iterator[str]:
+        """What the log should say, and has not said before."""
+        for stage, cause in self.failures.items():
+            yield f"failed to {stage}, and logs the worst value of each figure it lacks. {cause}"
+        if (skipped := self.explanations.skipped) and self.explanations.sets:
+            named = "".join(f"\nSkipped {x}: {skipped[x]}" for x in islice(skipped, MOST_NAMED))
+            yield f"could not explain {len(skipped)} images.{named}"
+        for each in (findings := self.findings):
+            if (key := f"{each.kind} {each.target}") not in self._memory.announced:
+                self._memory.announced.append(key)
+                yield f"found a shortcut. {each}"
+        untested = {each.reason for each in findings.checks if each.verdict == "untested"}
+        if findings.images and (reasons := (untested | {""}) - self._cache.told):
+            self._cache.told |= reasons
+            yield "\n".join([f"looked for shortcuts. {findings.checked}", *findings.notes])
+
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         try:
@@ -119,11 +140,13 @@ class Run:
 
     def _audit(self) -> None:
         goals = [each.goal for each in self.explanations.sets.values()]
-        if any(isinstance(each, targets.Value) for each in goals):  # its outputs are no classes
+        # A regressor's outputs are no classes.
+        if not self.collection.scanned.candidates or any(isinstance(x, Value) for x in goals):
             return
-        self.findings = audit(
-            self._trainer, self._classifier, self.collection, self._scan_file, self._cache
-        )
+        images = self.collection, self._scan_file
+        source = ValidationSource(self._trainer, self._classifier, *images, self._cache)
+        if len(source.shape) == 3:
+            self.findings = shortcuts.audit(source, self.collection.occurring)
         # A shortcut that was there is gone only once it has been cleared.
         doubted = {f"{x.kind} {x.target}" for x in self.findings.checks if x.verdict == "untested"}
         if self.findings or (self.findings.judged and doubted.isdisjoint(self._memory.announced)):
@@ -151,18 +174,18 @@ class Run:
         self._memory.fills = self._classifier.fills
 
     def _new_folder(self) -> RunFolder | None:
-        if self._options.dirpath is None or not self._trainer.is_global_zero:
+        if (dirpath := self._options.dirpath) is None or not self._trainer.is_global_zero:
             return None
-        folder = RunFolder(publishing.new_folder(self._options.dirpath, self._origin))
+        folder = RunFolder(publishing.new_folder(os.path.expanduser(dirpath), self._origin))
         folder.save_record(self._record)
         return folder
 
     def _publish(self) -> None:
-        explained, record, name_of = self.explanations, self._record, self._classifier.name_of
+        explained, record, names = self.explanations, self._record, self._classifier.names
         if not self._trainer.is_global_zero:
             return
         if sets := list(explained.sets.values()):
-            self.pictures = publishing.pictures_of(explained.tally, sets, name_of, self.findings)
+            self.pictures = publishing.pictures_of(explained.tally, sets, names, self.findings)
         if folder := self._folder or self._new_folder():
             for key, each in () if self._explains_all else explained.sets.items():
                 folder.save_set(key, each)

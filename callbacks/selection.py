@@ -74,14 +74,9 @@ def in_turn(place: Callable[[int, int], Any]) -> Order:
         taken: Counter[int] = Counter()
         places = {}
         for each in sorted(candidates, key=lambda x: (x.id not in wanted, x.rank)):
-            if (each.id, each.position) not in places:
+            if (key := (each.id, each.position)) not in places:
                 count = taken[target := each.class_by(labels=True)]
-                places[each.id, each.position] = (
-                    each.id not in wanted,
-                    place(target, count),
-                    each.rank,
-                    each,
-                )
+                places[key] = each.id not in wanted, place(target, count), each.rank, each
                 taken[target] += 1
         return [each for *_, each in sorted(places.values())]
 

@@ -33,8 +33,8 @@ from .selection import Candidate
 class Cache:
     """What lasts for one call of the Trainer, and is never saved."""
 
+    subjects: Subjects = field(default_factory=Subjects)
     inputs: dict[Candidate, ModelInput] = field(default_factory=dict)  # for those that stay away
-    subjects: Subjects | None = None
     measures: dict[object, Any] = field(default_factory=dict)  # of the scanned images
     told: set[str] = field(default_factory=set)  # why checks were untested
     scanned: list[dict[str, Any]] = field(default_factory=list)

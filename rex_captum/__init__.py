@@ -15,45 +15,25 @@ if TYPE_CHECKING:
     from .results import ExplanationSet, Sets, Status, Verification
     from .shortcuts import Findings, Shortcut, find_shortcuts
 
-_HOMES = {
-    "REX": "methods",
-    "RemovalAttribution": "methods",
-    "REXConfig": "config",
-    "ExplanationSet": "results",
-    "Sets": "results",
-    "Status": "results",
-    "Verification": "results",
-    "audit": "auditing",
-    "Findings": "shortcuts",
-    "Shortcut": "shortcuts",
-    "find_shortcuts": "shortcuts",
+_CLASSES_AND_FUNCTIONS = {
+    "config": ["REXConfig"],
+    "results": ["ExplanationSet", "Sets", "Status", "Verification"],
+    "methods": ["REX", "RemovalAttribution"],
+    "shortcuts": ["Findings", "Shortcut", "find_shortcuts"],
+    "auditing": ["audit"],
 }
 __all__ = [
-    "REX",
-    "ExplanationSet",
-    "Findings",
-    "REXConfig",
-    "RemovalAttribution",
-    "Sets",
-    "Shortcut",
-    "Status",
-    "Verification",
-    "audit",
-    "behavior",
-    "find_shortcuts",
-    "meaningful",
-    "metrics",
-    "plotting",
-    "removal",
-    "summaries",
-    "targets",
-]
+    "REX", "ExplanationSet", "Findings", "REXConfig", "RemovalAttribution", "Sets", "Shortcut",
+    "Status", "Verification", "audit", "behavior", "find_shortcuts", "meaningful", "metrics",
+    "plotting", "removal", "summaries", "targets",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, since torch and torchmetrics each take seconds."""
-    if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    for module, names in _CLASSES_AND_FUNCTIONS.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
     if name in __all__:
         return import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

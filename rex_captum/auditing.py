@@ -1,23 +1,22 @@
 """An audit into a folder: findings, some explanations and a report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
-from itertools import chain, islice, zip_longest
+from itertools import zip_longest
 from os import PathLike
 from typing import Any
 
-import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from . import shortcuts
-from .config import REXConfig
-from .drawing import Channels
-from .engine import checked_once, random_state_kept
+from .config import REXConfig, checked_count
+from .engine import REFERENCE_IMAGES, checked_once, random_state_kept
 from .folder import RunFolder, claim, write_table
-from .loading.models import LoadedModel
 from .methods import Explainer, summed
 from .report import write_report
+from .results import ExplanationSet
 from .shortcuts import Findings, Source
 from .storage import Record
 
@@ -32,24 +31,17 @@ def audit(
     out: str | PathLike[str] = "rex-out",
     num_images: int | None = None,
     overwrite: bool = False,
-    class_names: Sequence[str] | None = None,
-    mean: Channels | None = None,
-    std: Channels | None = None,
-    subjects: Any = None,
-    cues: Mapping[str, Callable[[torch.Tensor], torch.Tensor]] | None = None,
-    device: torch.device | str | None = None,
+    **options: Any,
 ) -> Findings:
-    """Finds shortcuts as `find_shortcuts` does, explains some images, and writes `out/report.html`.
+    """Finds shortcuts, explains some images, and writes `out/report.html`.
 
     Args:
         num_images: How many to explain. By default six of each class, for up to 16 classes.
         overwrite: Replace an earlier audit in `out`, once this one is ready.
+        options: Those of `find_shortcuts`.
     """
-    check_count(num_images)
-    source, folder = (
-        shortcuts.data_source(model, data, config, subjects, cues, device),
-        RunFolder(out),
-    )
+    count, folder = checked_count("num_images", num_images), RunFolder(out)
+    source = shortcuts.DataSource(model, data, config, **options)
     with folder.locked(), random_state_kept(source.device), checked_once():
         claim(folder.carriers, folder.findings, folder.record_file, folder.report)
         earlier = folder.set_keys()
@@ -58,23 +50,9 @@ def audit(
                 f"{out} holds results. Choose another out, or pass overwrite=True to replace "
                 "those of this function."
             )
-        normalisation = shortcuts.given_normalisation(mean, std)
-        findings = shortcuts.audit(source, class_names, normalisation)
-        chosen = source.classified(to_explain(source, findings, num_images))
-        facts = {"model": getattr(model, "__name__", type(model).__name__)}
-        explainer = _explainer(source, *normalisation or (None, None))
-        names, sets = dict(enumerate(map(str, class_names or ()))), {}
-        for examples, images in tqdm(chosen, "REX", leave=False, disable=None):
-            found = explainer.explain(list(images), [each.label for each in examples])
-            for example, (each,) in zip(examples, found, strict=True):
-                sets[f"{example.key:07d}"] = replace(
-                    each,
-                    name=example.file or f"image {example.key}",
-                    label=names.get(each.target),
-                    true_label=None if example.label is None else names.get(example.label),
-                    origin=each.origin | facts,
-                )
-        record = Record(model=facts | {"door": "Python"}, settings=asdict(source.config))
+        findings, name = shortcuts.audit(source), getattr(model, "__name__", type(model).__name__)
+        sets = dict(_explained(source, to_explain(source, findings, count), name))
+        record = Record(model={"model": name, "door": "Python"}, settings=asdict(source.config))
         luck = summed(pair for each in sets.values() for pair in each.origin["luck"].items())
         record.totals = {"sets": len(sets), "luck": luck}
         save_audit(findings, folder, record, {})
@@ -89,19 +67,19 @@ def audit(
     return findings
 
 
-def _explainer(source: Source, mean: Any, std: Any) -> Explainer:
-    def network(images: torch.Tensor) -> Any:
+def _explained(source: Source, keys: list[int], model: str) -> Iterator[tuple[str, ExplanationSet]]:
+    def moved(images: Tensor) -> Any:
         return source.model(images.movedim(1, source.axis))
 
-    given: Any = source.model if source.axis == 1 else network
-    model = LoadedModel("", given, None, mean, std, None, device=str(source.device))
-    others = (image for _, image in source.read(shortcuts.drawn(source, 32)))
-    return Explainer(model, replace(source.config, channel_axis=1), None, None, others, {}, None)
-
-
-def check_count(num_images: int | None) -> None:
-    if not (num_images is None or (isinstance(num_images, int) and num_images > 0)):
-        raise ValueError(f"num_images must be a whole number of at least 1, not {num_images!r}.")
+    network = source.model if source.axis == 1 else moved
+    config = replace(source.config, channel_axis=1)
+    others = (image for _, image in source.read(source.drawn(2 * REFERENCE_IMAGES)))
+    explainer = Explainer(network, source.device, config, others, *source.normalisation or ())
+    for examples, images in tqdm(source.classified(keys), "REX", leave=False, disable=None):
+        found = explainer.explain(list(images), [each.label for each in examples])
+        for example, (each,) in zip(examples, found, strict=True):
+            name = example.file or f"image {example.key}"
+            yield f"{example.key:07d}", each.named(name, example.label, source.names, model=model)
 
 
 def to_explain(source: Source, findings: Findings, count: int | None) -> list[int]:
@@ -114,12 +92,8 @@ def to_explain(source: Source, findings: Findings, count: int | None) -> list[in
     lists = [by_class[target] for target in order]
     if count is None:
         return [key for some in lists[:EXPLAINED_CLASSES] for key in some[:EXPLAINED_IN_CLASS]]
-    in_turn: Iterable[int] = (
-        key for keys in zip_longest(*lists) for key in keys if key is not None
-    )
-    return list(
-        islice(chain(in_turn, (x for x in source.keys if x not in source.predictions)), count)
-    )
+    in_turn = [key for keys in zip_longest(*lists) for key in keys if key is not None]
+    return (in_turn + [key for key in source.keys if key not in source.predictions])[:count]
 
 
 def save_audit(
@@ -133,17 +107,11 @@ def save_audit(
             folder.set_findings_aside(record)
     folder.save_findings(findings, record)
     record.totals |= {"accuracy": findings.accuracy, "checked": findings.checked}
-    rows = [
-        [
-            name or f"image {at}",
-            labels.get(name or "", ""),
-            number,
-            each.kind,
-            each.label,
-            *(box or [""] * 4),
-        ]
-        for number, each in enumerate(findings, 1)
-        for at, name, box in zip_longest(each.carriers, each.names, each.boxes or ())
-        if name or at is not None
-    ]
+    rows = []
+    for number, each in enumerate(findings, 1):
+        boxes: Any = each.boxes or [[""] * 4] * len(each.carriers)
+        for at, name, box in zip(each.carriers, each.names, boxes, strict=True):
+            if name or at is not None:
+                file = name or f"image {at}"
+                rows.append([file, labels.get(file, ""), number, each.kind, each.label, *box])
     write_table(folder.carriers, rows)

@@ -1,5 +1,6 @@
 """What `REX.explain` and `REX.verify` return."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -126,6 +127,21 @@ class ExplanationSet:
         """The one value that stood in for every removed pixel, if there is one."""
         return float(self.fill) if self.fill.numel() == 1 else None
 
+    def named(
+        self, name: str | None, truth: int | None, names: Mapping[int, str], **origin: Any
+    ) -> "ExplanationSet":
+        """A copy that knows its image's name and true class, and the classes' `names`."""
+        truth = None if isinstance(self.goal, targets.Value) else truth
+        return replace(
+            self,
+            name=name,
+            label=self.goal.named(names.get),
+            true_target=truth,
+            true_label=None if truth is None else names.get(truth),
+            origin=self.origin | origin,
+            sides=self.sides if truth == self.true_target else (),
+        )
+
     def masked_images(self) -> torch.Tensor:
         """What the model saw under each mask: (count, channels, *spatial)."""
         return torch.where(self.masks[:, None], self.image, self.fill)
@@ -137,7 +153,7 @@ class ExplanationSet:
 
     def plot(self, **options: Any) -> "Figure":
         """Draw the set. `rex_captum.plotting.plot_set` has the options."""
-        from .drawing.figures import plot_set  # matplotlib is slow to import
+        from .plotting import plot_set  # matplotlib is slow to import
 
         return plot_set(self.to("cpu"), **options)
 
@@ -159,7 +175,7 @@ class Sets(list[ExplanationSet]):
 
     def plot(self, **options: Any) -> "Figure":
         """Draw them on one sheet. `rex_captum.plotting.plot_sets` has the options."""
-        from .drawing.figures import plot_sets
+        from .plotting import plot_sets
 
         return plot_sets([each.to("cpu") for each in self], **options)
 

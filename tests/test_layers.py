@@ -12,8 +12,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("version", "config", "search", "storage", "engine", "locations", "drawing", "loading"),
-    *("targets", "removal", "behavior", "summaries", "results", "methods", "shortcuts"),
-    *("folder", "meaningful", "metrics", "plotting", "report", "auditing", "callbacks", "cli"),
+    *("plotting", "targets", "removal", "behavior", "summaries", "results", "methods", "shortcuts"),
+    *("folder", "meaningful", "metrics", "report", "auditing", "callbacks", "cli"),
 ]
 CORE = {"search", "storage", "engine", "drawing", "methods", "shortcuts"}
 FILES = {

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rex_captum.loading.batches import ImageList, copy_of
+from rex_captum.loading.batches import ImageList, Images, copy_of
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,12 @@ class Arguments:
     as_list: bool = False
 
     @classmethod
-    def of(
-        cls, function: Callable[..., Any], args: Any, kwargs: Any, count: int
-    ) -> "Arguments | None":
+    def of(cls, function: Any, args: Any, kwargs: Any, count: int) -> "Arguments | None":
         """A copy of a call on `count` images, or None if it has no tensor."""
         leaves: list[Any] = []
 
         def number(leaf: Any) -> int:
-            is_rows = isinstance(leaf, Tensor | ImageList) and _has_rows(leaf, count)
+            is_rows = isinstance(leaf, Images) and _has_rows(leaf, count)
             leaves.append(copy_of(leaf) if is_rows else leaf)
             return len(leaves) - 1
 
@@ -49,9 +47,7 @@ class Arguments:
 
         args, kwargs = map(listed, args), {key: listed(each) for key, each in kwargs.items()}
         shape = [[_map(number, each, count) for each in args], _map(number, kwargs, count)]
-        tensors = [
-            place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor | ImageList)
-        ]
+        tensors = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Images)]
         if not tensors:
             return None
         image = max(tensors, key=lambda at: (leaves[at].ndim, isinstance(leaves[at], Tensor)))
@@ -63,7 +59,7 @@ class Arguments:
         return cls(shape, leaves, image, frozenset(rows - {image}), names, as_list)
 
     @classmethod
-    def none(cls, images: Tensor | ImageList) -> "Arguments":
+    def none(cls, images: Images) -> "Arguments":
         return cls([[0], {}], [images], 0, as_list=isinstance(images, ImageList))
 
     @property
@@ -71,7 +67,7 @@ class Arguments:
         """A tensor. A whole batch's may be an `ImageList`."""
         return self.leaves[self.image]
 
-    def on(self, images: Tensor | ImageList) -> "Arguments":
+    def on(self, images: Images) -> "Arguments":
         leaves = [images if at == self.image else leaf for at, leaf in enumerate(self.leaves)]
         return replace(self, leaves=leaves)
 
@@ -105,9 +101,7 @@ class Arguments:
             leaves[place] = torch.cat(pieces) if is_tensor else [x for some in pieces for x in some]
         return replace(parts[0], leaves=leaves)
 
-    def call(
-        self, images: Tensor | ImageList, rows: Tensor | None
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def call(self, images: Images, rows: Tensor | None) -> tuple[list[Any], dict[str, Any]]:
         """`args` and `kwargs` for masked images, of which `rows` says whose each is."""
         return self._rebuild(self.shape, list(images) if self.as_list else images, rows)
 
@@ -177,7 +171,7 @@ def _is_positional(parameter: inspect.Parameter) -> bool:
 
 
 def _has_rows(value: Any, count: int | None) -> bool:
-    if isinstance(value, Tensor | ImageList):
+    if isinstance(value, Images):
         return value.ndim > 0 and len(value) == count
     # A list of tensors that each have rows is what collating makes of a list.
     is_list = type(value) in (list, tuple) and len(value) == count

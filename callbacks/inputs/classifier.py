@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rex_captum import REX, ExplanationSet, Verification
+from rex_captum import REX, ExplanationSet, REXConfig, Verification
 from rex_captum.engine import IsolatedModel, Task
 from rex_captum.methods import MaskTrial, answers_of, joined
 from rex_captum.targets import Target
@@ -19,6 +19,14 @@ from .arguments import Arguments, asked_for, parameters_of, required
 T = TypeVar("T")
 IMAGES_ON_DEVICE = 128
 MOST_BOXES = 3  # of an image, unless a function picks them
+# As a share of the scores' size. Batches of another size round differently.
+TOLERANCE, HALF_TOLERANCE = 0.01, 0.1
+
+
+class Answer(NamedTuple):
+    scores: Tensor
+    is_half: bool
+    task: Task
 
 
 @dataclass(frozen=True)
@@ -44,17 +52,19 @@ class ModelInput:
     def image(self) -> Tensor:
         return self.arguments.images[0]
 
+    def agrees(self, ours: Answer) -> bool:
+        """Whether REX gets the answer that the step got."""
+        tolerance, scores = HALF_TOLERANCE if ours.is_half else TOLERANCE, ours.scores.float()
+        answers = [each for each in self.answers if each.shape == scores.shape]
+        if self.is_exact:  # one image's own score may lie near 0, where rounding is no smaller
+            return all(scores.allclose(x, tolerance, tolerance * self.scale) for x in answers)
+        return not answers or any(_same_prediction(scores, each, tolerance) for each in answers)
+
     def showing(self, image: Tensor, channel_axis: int | None) -> "ModelInput":
         """With another image, whose channels are first, and the same other arguments."""
         image, dtype = image[None].movedim(1, channel_axis or 1), self.image.dtype
         image = image.round().clamp(0, 255) if dtype == torch.uint8 else image
         return replace(self, arguments=self.arguments.on(image.to(dtype)))
-
-
-class Answer(NamedTuple):
-    scores: Tensor
-    is_half: bool
-    task: Task
 
 
 class _Group(NamedTuple):
@@ -73,27 +83,24 @@ class Classifier:
     module: Any
     precision: Callable[[], AbstractContextManager[Any]]
     options: Options
-    class_names: Sequence[str] | None
+    config: REXConfig
+    names: dict[int, str]  # of the classes
     reference: Sequence[Tensor] = ()
     fills: dict[int, float] = field(default_factory=dict)
     allowance: int | None = None
 
-    def name_of(self, target: int | None) -> str | None:
-        names = self.class_names or ()
-        return str(names[target]) if target is not None and target < len(names) else None
-
     def answers(self, inputs: Sequence[ModelInput]) -> list[Answer]:
         def work(group: _Group) -> list[Answer]:
-            config = self.options.config
-            scores, precision, task = answers_of(group.model, config, group.images, group.rows)
+            scores, precision, task = answers_of(group.model, self.config, group.images, group.rows)
             return [Answer(row, precision.endswith("16"), task) for row in scores]
 
         return self._by_group(inputs, work)
 
     def probabilities(self, inputs: Sequence[ModelInput]) -> list[Tensor]:
-        return self._by_group(
-            inputs, lambda x: self._rex(x).predict(x.images, x.rows).probabilities
-        )
+        def work(group: _Group) -> Tensor:
+            return self._rex(group).predict(group.images, group.rows).probabilities
+
+        return self._by_group(inputs, work)
 
     def explain(
         self,
@@ -127,7 +134,7 @@ class Classifier:
             baselines = None if self.options.removal else joined(fills).movedim(1, axis or 1)
             return self._rex(group).verify(group.images, masks, baselines, targets, group.rows)
 
-        axis = self.options.config.channel_axis
+        axis = self.config.channel_axis
         return self._by_group([owners[x.owner].showing(x.image, axis) for x in trials], work)
 
     def _picked(self, each: ModelInput) -> list[Target]:
@@ -138,7 +145,7 @@ class Classifier:
         return list(_flattened(picked))
 
     def _rex(self, group: _Group) -> REX:
-        config, removal = self.options.config, self.options.removal
+        config, removal = self.config, self.options.removal
         alike = [each for each in self.reference if each.shape == group.images.shape[1:]]
         reference: Any = torch.stack(alike).to(group.images.dtype) if alike else False
         return REX(group.model, config, removal=removal, reference=reference, fills=self.fills)
@@ -197,3 +204,20 @@ class _Forward(nn.Module):
             args = [*[self.module] * self.wants_module, images, *others]
         with self.precision():
             return function(*args, **kwargs)
+
+
+def _same_prediction(ours: Tensor, theirs: Tensor, tolerance: float) -> bool:
+    """Either may be logits or probabilities. A near-tie agrees with both of its sides."""
+    if len(ours) == 1:
+        return bool(_sides(float(ours), tolerance) & _sides(float(theirs), tolerance))
+    tops = [each >= each.max() - tolerance * size_of(each) for each in (ours, theirs)]
+    return bool(tops[0][theirs.argmax()] or (tops[1][ours.argmax()] and not tops[1].all()))
+
+
+def _sides(score: float, tolerance: float) -> set[bool]:
+    thresholds = (0, 0.5) if 0 <= score <= 1 else (0,)
+    return {score + error > each for each in thresholds for error in (-tolerance, tolerance)}
+
+
+def size_of(scores: Tensor) -> float:
+    return float(scores.nan_to_num(0, 0, 0).abs().max()) + 1e-6

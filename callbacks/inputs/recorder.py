@@ -49,7 +49,8 @@ class Recorder:
     def take(self, loader: int, batch: Any) -> RecordedBatch | None:
         if self._open is None:
             return None
-        (parts, record), self._open, options = self._open, None, self.classifier.options
+        (parts, record), self._open = self._open, None
+        options, config = self.classifier.options, self.classifier.config
         self._weights = self._weights or record.weights or Weights(self.classifier.module)
         if loader not in self.replays:
             with self.validated_weights():
@@ -61,9 +62,9 @@ class Recorder:
                 "target_fn=lambda output, batch: targets.Region(mask, label)."
             )
         arguments = replay.arguments(parts.images, record)
-        classes = max(replay.outputs or 0, 0 if options.config.multilabel else 2)
+        classes = max(replay.outputs or 0, 0 if config.multilabel else 2)
         classes *= replay.task != "boxes"
-        options.check_fit(arguments.images.shape[options.config.channel_axis or 1], classes)
+        options.check_fit(arguments.images.shape[config.channel_axis or 1], classes)
 
         @cache  # so that all who keep an image share one copy
         def input_of(row: int) -> ModelInput:
@@ -75,10 +76,9 @@ class Recorder:
 
     def rehearse(self, batch: RecordedBatch) -> None:
         """Explains a little, so that whatever REX would refuse is refused before any training."""
-        options = self.classifier.options
-        quick = replace(options, config=replace(options.config, max_explanations=1))
+        quick = replace(self.classifier, config=replace(self.classifier.config, max_explanations=1))
         inputs = list(map(batch.input, checked_rows(batch.parts.images)))
         with self.validated_weights():
-            results = each_or_error(replace(self.classifier, options=quick).explain, inputs)
+            results = each_or_error(quick.explain, inputs)
         if all(isinstance(each, Exception) for each in results):
             raise next(each for each in results if isinstance(each, Exception))

@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from rex_captum.engine import plain, uncompiled
+from rex_captum.loading.datasets import checksums
 from rex_captum.methods import digest_of
 
 from .arguments import Arguments
+from .classifier import size_of
 
 
 class Weights:
@@ -36,11 +38,9 @@ class Weights:
             yield
 
     def _summed(self) -> list[int]:
-        """Tells of a change with no copy from the device. Bits count by their place."""
-        weights = [x for _, x in self._current() if x.is_floating_point()]
-        bits = (each.flatten().float().contiguous().view(torch.int32) for each in weights)
-        sums = [(x * torch.arange(1, len(x) + 1, device=x.device)).sum() for x in bits]
-        return torch.stack([each.to(sums[0].device) for each in sums]).tolist() if sums else []
+        """Tells of a change, with one wait for the device and no copy from it."""
+        sums = [checksums(x.reshape(1, -1)) for _, x in self._current() if x.is_floating_point()]
+        return torch.cat([each.to(sums[0].device) for each in sums]).tolist() if sums else []
 
     def _current(self) -> Iterator[tuple[str, Tensor]]:
         for name, each in (*self._module.named_parameters(), *self._module.named_buffers()):
@@ -85,9 +85,7 @@ class Recording:
 def recording(root: nn.Module, record: Recording) -> Iterator[None]:
     reached_weights, depth = False, 0
 
-    def enter(
-        module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> RecordedCall | None:
+    def enter(module: nn.Module, args: Any, kwargs: Any) -> RecordedCall | None:
         nonlocal reached_weights, depth
         depth += 1
         if record.wants_weights and record.weights is None:
@@ -154,18 +152,12 @@ class _Matrices(TorchFunctionMode):
         super().__init__()
         self.record = record
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         is_matrix = isinstance(result, Tensor) and result.ndim == 2 and result.is_floating_point()
         if is_matrix and len(result) == self.record.count and not isinstance(result, nn.Parameter):
             self.record.matrices.append(plain(result).detach().clone())
         return result
-
-
-def size_of(scores: Tensor) -> float:
-    return float(scores.nan_to_num(0, 0, 0).abs().max()) + 1e-6
 
 
 def _override(root: nn.Module, name: str, method: Callable[..., Any]) -> Callable[[], object]:

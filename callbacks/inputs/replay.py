@@ -13,8 +13,7 @@ from rex_captum.engine import IsolatedModel, NotFinite, Task, is_out_of_memory
 from rex_captum.loading.batches import Images, copy_of
 from rex_captum.methods import each_or_error
 
-from ..options import SetupError
-from .agreement import FORWARD_FN_FIX, Mismatch, agrees
+from ..options import FORWARD_FN_FIX, Mismatch, SetupError
 from .arguments import Arguments, parameters_of
 from .classifier import Answer, Classifier, ModelInput
 from .recording import RecordedCall, Recording, recording
@@ -53,27 +52,21 @@ class Replay:
     def input(self, arguments: Arguments, record: Recording, row: int) -> ModelInput:
         call = self._calls(record)[self.others or 0] if self.is_exact else None
         own, scale = (None, 0.0) if call is None else (call.scores, call.scale)
-        answers = (
-            [*record.matrices, *(each.scores for each in record.calls)] if own is None else [own]
-        )
+        every = [*record.matrices, *(each.scores for each in record.calls)]
         rows = [
             each[row].to("cpu", torch.float32, copy=True)
-            for each in answers
+            for each in (every if own is None else [own])
             if each is not None and self.outputs in (None, each.shape[1])
             if own is not None or self.task == "scores"
         ]
-        return ModelInput(
-            arguments.row(row), rows, own is not None, scale, detects=self.task == "boxes"
-        )
+        detects = self.task == "boxes"
+        return ModelInput(arguments.row(row), rows, own is not None, scale, detects=detects)
 
     def predictions(self, record: Recording) -> list[int] | None:
         """The classes that the step got, if that can be told."""
-        answers = [each.scores for each in self._calls(record)][
-            (self.others or 0) * self.is_exact :
-        ]
-        fitting = [
-            x for x in (*answers, *record.matrices) if x is not None and x.shape[1] == self.outputs
-        ]
+        calls = self._calls(record)[(self.others or 0) * self.is_exact :]
+        answers = *(each.scores for each in calls), *record.matrices
+        fitting = [each for each in answers if each is not None and each.shape[1] == self.outputs]
         if not fitting or self.task != "scores":
             return None
         scores = fitting[0]
@@ -98,13 +91,12 @@ def find_replay(classifier: Classifier, images: Images, record: Recording) -> Re
     rows = checked_rows(images)
     for replay in _replays(classifier, images, record):
         arguments = replay.arguments(images, record)
-        outcomes = each_or_error(
-            classifier.answers, [replay.input(arguments, record, x) for x in rows]
-        )
+        inputs = [replay.input(arguments, record, row) for row in rows]
+        outcomes = each_or_error(classifier.answers, inputs)
         answers = {at: each for at, each in enumerate(outcomes) if isinstance(each, Answer)}
         replay = replace(replay, task=next((each.task for each in answers.values()), "scores"))
         inputs = [replay.input(arguments, record, row) for row in rows]
-        wrong = [at for at, answer in answers.items() if not agrees(inputs[at], answer)]
+        wrong = [at for at, answer in answers.items() if not inputs[at].agrees(answer)]
         if answers and not wrong:
             _refuse_embedding({rows[at]: each for at, each in answers.items()}, record)
             return replace(replay, outputs=len(next(iter(answers.values())).scores))
@@ -132,9 +124,7 @@ def _replays(classifier: Classifier, images: Images, record: Recording) -> Itera
 def _plain_replay(classifier: Classifier, images: Images, record: Recording) -> Replay:
     root, calls = classifier.module, dict(enumerate(record.calls))
     given = {at: call.arguments.images for at, call in calls.items()}
-    fitting = [
-        at for at in calls if given[at].ndim >= images.ndim and len(given[at]) == len(images)
-    ]
+    fitting = [x for x in calls if given[x].ndim >= images.ndim and len(given[x]) == len(images)]
     direct = [at for at in fitting if calls[at].is_forward]
     direct.sort(key=lambda at: not _same(given[at], images))
     outer = [at for at in fitting if calls[at].is_outermost and len(calls[at].arguments.leaves) > 1]

@@ -4,13 +4,15 @@ import io
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 
 from rex_captum import REXConfig
-from rex_captum.loading.models import ModelOptions, load_model
+from rex_captum.loading.models import ModelOptions
 
 from .explain import explain
 from .masks import export_masks
 from .options import parse
+from .photos import Photos
 
 INTERRUPTED = 130
 
@@ -37,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(bool(unread))
         config = REXConfig(**{each.name: options.pop(each.name) for each in fields(REXConfig)})
         model = ModelOptions(**{each.name: options.pop(each.name) for each in fields(ModelOptions)})
-        options |= {"load": lambda: load_model(model), "config": config}
+        paths, pixel_range = options.pop("paths"), options.pop("pixel_range")
+        options["load"] = partial(Photos, paths, model, config, pixel_range)
         if command == "explain":
             return explain(**options)
         from .audit import audit, retest  # imports the report

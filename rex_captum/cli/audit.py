@@ -1,7 +1,6 @@
 """rex-captum audit and retest"""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,145 +8,88 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from rex_captum import Findings, REXConfig, shortcuts
-from rex_captum.auditing import check_count, save_audit, to_explain
+from rex_captum import Findings, shortcuts
+from rex_captum.auditing import save_audit, to_explain
+from rex_captum.config import checked_count
 from rex_captum.folder import RunFolder, claim
 from rex_captum.loading.datasets import Example
-from rex_captum.loading.depth import Range, checked_range
 from rex_captum.loading.framing import Framing
-from rex_captum.loading.image_files import find_images, printable, read_file
-from rex_captum.loading.images import decode_image
-from rex_captum.loading.labels import true_labels
-from rex_captum.loading.models import LoadedModel
+from rex_captum.loading.image_files import printable
 from rex_captum.loading.subject_files import SubjectFiles
 from rex_captum.report import write_report
+from rex_captum.shortcuts import Normalisation
 
 from .explain import opened
-from .recipe import check_fit
+from .photos import Photos, tell
 
 
 class FileSource(shortcuts.Source):
     """Image files. One that cannot be read is named once, and then passed over."""
 
     def __init__(
-        self,
-        model: LoadedModel,
-        config: REXConfig,
-        files: Sequence[Path],
-        truths: Mapping[Path, tuple[int, str]],
-        pixel_range: Range | None,
-        fail: Callable[[Path, str], None],
-        subjects: str | None,
-        classes: int,
+        self, photos: Photos, files: list[Path], subjects: str | None, fail: Callable = tell
     ) -> None:
-        super().__init__(
-            model.network, model.configured(config), torch.device(model.device), range(len(files))
-        )
-        self._decode = lambda key: decode_image(read_file(files[key]), pixel_range)
-        self._prepare, crop = model.prepare, model.crop
+        if photos.classes is None:
+            raise ValueError("Shortcuts are sought in classifiers. For a detector, use explain.")
+        model, self._photos, self._files, self._fail = photos.model, photos, files, fail
+        device = torch.device(model.device)
+        super().__init__(model.network, photos.config, device, range(len(files)))
         if subjects is not None and subjects.lower() == "false":
             self.subjects = shortcuts.checked_subjects(False)
-        elif subjects is not None and crop is not None:
-            masks = SubjectFiles(Path(subjects), files, lambda x: Framing.of(self._decode(x), crop))
-            self.subjects = shortcuts.SubjectsByRow(masks)
-        self._files, self._truths, self._fail = files, truths, fail
+        elif subjects is not None:
+            masks = SubjectFiles(Path(subjects), files, self._framing)
+            self.subjects = shortcuts.SubjectsByRow(masks.__getitem__, len(files))
+        if photos.names:  # labels may name only some
+            self.names = {at: f"class {at}" for at in range(photos.classes)} | photos.names
+        self.normalisation = Normalisation(model.mean, model.std)
         self.failed: set[int] = set()
-        self.normalisation = shortcuts.given_normalisation(model.mean, model.std)
-        self.names = model.class_names or _all_named(dict(truths.values()), classes)
 
     def read(self, keys: Sequence[int]) -> Iterator[tuple[Example, Tensor]]:
-        wanted = [key for key in keys if key not in self.failed]
-        for key in tqdm(wanted, "Reading", leave=False, delay=2):
-            path = self._files[key]
+        wanted = {key: self._files[key] for key in keys if key not in self.failed}
+        for key, path in tqdm(wanted.items(), "Reading", leave=False, delay=2):
             try:
-                image = self._prepare(self._decode(key))
+                image = self._photos.model.prepare(self._photos.decode(path))
             except (OSError, ValueError) as error:
                 self.failed.add(key)
                 self._fail(path, str(error))
             else:
-                yield Example(key, key, printable(path), self._truths.get(path, [None])[0]), image
+                yield Example(key, key, printable(path), self._photos.truths.get(path)), image
 
     def count(self) -> int:
         return len(self.keys) - len(self.failed)
 
+    def _framing(self, key: int) -> Framing:
+        return Framing.of(self._photos.decode(self._files[key]), self._photos.model.crop)
 
-def _all_named(names: Mapping[int, str], classes: int) -> list[str] | None:
-    return [names.get(at, f"class {at}") for at in range(classes)] if names else None
 
-
-def audit(
-    paths: list[str],
-    load: Callable[[], LoadedModel],
-    config: REXConfig,
-    out: Path,
-    subjects: str | None,
-    num_images: int | None,
-    **options: Any,
-) -> int:
+def audit(subjects: str | None, num_images: int | None, **options: Any) -> int:
     """Find the shortcuts, explain a sample, write the report, and return the exit status."""
-    check_count(num_images)
-    with opened(paths, load, config, out=out, **options) as run:
-        if run.explainer.detects:
-            raise ValueError("Shortcuts are sought in classifiers. For a detector, use explain.")
-        results = run.results
+    count, out = checked_count("num_images", num_images), options["out"]
+    with opened(**options) as run:
+        results, photos, files = run.results, run.photos, run.read()
         claim(results.folder.carriers, results.folder.findings)
-        files, pixel_range = run.read(), results.recipe.pixel_range
-        source = FileSource(
-            run.model,
-            config,
-            [each.path for each in files],
-            results.truths,
-            pixel_range,
-            run.fail,
-            subjects,
-            run.classes,
-        )
-        findings = shortcuts.audit(source, source.names, source.normalisation)
-        if not findings.judged:
+        source = FileSource(photos, [each.path for each in files], subjects, run.fail)
+        if not (findings := shortcuts.audit(source)).judged:
             raise ValueError(f"{findings}\nTo explain so few images, use rex-captum explain.")
-        run.explain(run.reuse([files[key] for key in to_explain(source, findings, num_images)]))
+        run.explain(run.reuse([files[key] for key in to_explain(source, findings, count)]))
         if results.is_outdated:
             raise ValueError(f"No image could be explained, so {out} stays as it was.\n{findings}")
-        labels = {printable(path): name for path, (_, name) in results.truths.items()}
+        labels = {printable(path): photos.names[each] for path, each in photos.truths.items()}
         save_audit(findings, results.folder, results.record, labels)
     print(f"\n{findings}\nSee {write_report([out])[0]}")
     return int(bool(run.tally["failed"]))
 
 
-def retest(
-    findings: Path,
-    paths: list[str],
-    load: Callable[[], LoadedModel],
-    config: REXConfig,
-    pixel_range: list[float] | None,
-    subjects: str | None,
-) -> int:
+def retest(findings: Path, load: Callable[[], Photos], subjects: str | None) -> int:
     """Print what saved findings do to another model."""
-    folder = RunFolder(findings)
-    audits = (
-        folder.load_findings(folder.load_record())
-        if findings.is_dir()
-        else [Findings.load(findings)]
-    )
-    if not audits:
+    if not findings.is_dir():
+        audits = [Findings.load(findings)]
+    elif not (audits := (folder := RunFolder(findings)).load_findings(folder.load_record())):
         raise ValueError(f"{findings} holds no findings. Name the --out of rex-captum audit.")
     if not (saved := [each for some in audits for each in some]):
         print(f"{findings} holds no finding.")
         return 0
-    found, model = find_images(paths), load()
-    files = list(found.files.values())
-    print(model, file=sys.stderr)
-    if (classes := check_fit(model, config, ())) is None:
-        raise ValueError("Shortcuts are tested on classifiers, and this model is a detector.")
-
-    def fail(path: Path, cause: str) -> None:
-        tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
-
-    truths = true_labels(found, paths, model.class_names, classes)
-    source = FileSource(
-        model, config, files, truths, checked_range(pixel_range), fail, subjects, classes
-    )
-    tested = shortcuts.retest(saved, source, source.names, source.normalisation)
-    for before, now in zip(saved, tested, strict=True):
+    source = FileSource(photos := load(), list(photos.found.files.values()), subjects)
+    for before, now in zip(saved, shortcuts.retest(saved, source), strict=True):
         print(f"Before: {before}\nNow:    {now}")
     return int(bool(source.failed))

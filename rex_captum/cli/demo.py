@@ -66,9 +66,8 @@ def run_demo(out: Path) -> None:
 
 def _save_photos(folder: Path) -> None:
     """A folder of classes for the tutorial."""
-    for number, (image, label) in enumerate(
-        zip(*make_images(1200, tagged=True, seed=3), strict=True)
-    ):
+    images, labels = make_images(1200, tagged=True, seed=3)
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         with atomic_write(folder / WEAVES[label] / f"{number}.png") as file:
             Image.fromarray((127.5 * (image + 1)).byte().movedim(0, 2).numpy()).save(file, "PNG")
 

@@ -4,7 +4,7 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,25 +13,22 @@ from typing import Any, NamedTuple
 import torch
 from tqdm import tqdm
 
-from rex_captum import ExplanationSet, Findings, REXConfig, Status
+from rex_captum import ExplanationSet, Findings, Status
 from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
-from rex_captum.loading.depth import Range, checked_range
 from rex_captum.loading.framing import Framing
-from rex_captum.loading.image_files import Found, find_images, printable, read_file
+from rex_captum.loading.image_files import printable, read_file
 from rex_captum.loading.images import decode_image
-from rex_captum.loading.labels import true_labels
-from rex_captum.loading.models import LoadedModel
 from rex_captum.methods import Explainer, each_or_error
 from rex_captum.targets.boxes import THRESHOLD
 
-from .recipe import Recipe, check_fit
+from .photos import Photos, tell
+from .recipe import Recipe
 from .results import ImageFile, Result, Results, digest_of, match
 
 # Images explained together: enough to fill batches, and little work to lose on an interrupt.
 GROUP_ON_CPU = 4
 GROUP_ON_GPU = 64
-IMAGES_TRIED = 16
 
 
 class Job(NamedTuple):
@@ -54,36 +51,24 @@ def explain(**options: Any) -> int:
 
 @contextmanager
 def opened(
-    paths: list[str],
-    load: Callable[[], LoadedModel],
-    config: REXConfig,
-    removal: str | None,
-    ranking: str | None,
-    pixel_range: list[float] | None,
+    load: Callable[[], Photos],
     out: Path,
     overwrite: bool,
     threshold: float = THRESHOLD,
+    **parts: Any,
 ) -> Iterator["Pipeline"]:
     """It holds the lock of its folder. The record and the summary are written however it ends."""
     if not 0 < threshold < 1:
         raise ValueError(f"--threshold must be a score between 0 and 1, not {threshold}.")
-    given_range, found, model = checked_range(pixel_range), find_images(paths), load()
-    print(model, file=sys.stderr)
-    config = model.configured(config)
-    classes = check_fit(
-        model, config, islice(_readable(found.files.values(), model, given_range), IMAGES_TRIED)
-    )
-    recipe = Recipe(model, config, {"removal": removal, "ranking": ranking}, given_range, threshold)
-    truths = true_labels(found, paths, model.class_names, classes) if classes else {}
+    recipe = Recipe(photos := load(), parts, threshold)
+    model, config, files = photos.model, photos.config, list(photos.found.files.values())
+    others = photos.readable(random.Random(config.seed).sample(files, len(files)))
     with (folder := RunFolder(out)).locked(), checked_once():
-        results = Results(folder, recipe, found, overwrite, truths)
-        shuffled = random.Random(config.seed).sample(list(found.files.values()), len(found.files))
-        others = _readable(shuffled, model, given_range)
-        explainer = Explainer(
-            model, config, removal, ranking, others, results.fills, None if classes else threshold
-        )
+        results = Results(folder, recipe, photos, overwrite)
+        parts |= {"fills": results.fills, "threshold": None if photos.classes else threshold}
+        parts |= {"mean": model.mean, "std": model.std}
         try:
-            yield Pipeline(results, found, explainer, classes or 0)
+            yield Pipeline(results, Explainer(model.network, model.device, config, others, **parts))
         finally:
             results.save()
 
@@ -91,13 +76,12 @@ def opened(
 class Pipeline:
     """Takes files through their steps. One that fails at any step is named, and goes no further."""
 
-    def __init__(self, results: Results, found: Found, explainer: Explainer, classes: int) -> None:
-        self.results, self.found, self.explainer = results, found, explainer
-        self.model, self.classes = results.recipe.model, classes
+    def __init__(self, results: Results, explainer: Explainer) -> None:
+        self.results, self.photos, self.explainer = results, results.photos, explainer
         self.tally: Counter[str] = Counter()
 
     def read(self) -> list[ImageFile]:
-        found = self.found
+        found = self.photos.found
         for path, cause in found.unreadable.items():
             self.fail(path, cause)
         files = []
@@ -127,8 +111,8 @@ class Pipeline:
         return waiting
 
     def explain(self, waiting: dict[ImageFile, Result | None]) -> None:
-        size = GROUP_ON_CPU if self.model.device == "cpu" else GROUP_ON_GPU
-        size = 1 if self.explainer.detects else size  # whose boxes fill a batch
+        size = GROUP_ON_CPU if self.photos.model.device == "cpu" else GROUP_ON_GPU
+        size = size if self.photos.classes else 1  # a detector's boxes fill a batch
         files = iter(waiting.items())
         with tqdm(total=len(waiting), unit="image", smoothing=0) as bar:
             while group := list(islice(files, size)):
@@ -141,15 +125,14 @@ class Pipeline:
         for file, own in files:
             with self._failing(file.path, OSError, ValueError):
                 data = read_file(file.path)
-                image = decode_image(data, self.results.recipe.pixel_range)
+                image = decode_image(data, self.photos.pixel_range)
                 file = file._replace(digest=digest_of(data))  # it may have changed while it waited
-                assert self.model.crop is not None
-                framing = Framing.of(image, self.model.crop)._asdict()
+                framing = Framing.of(image, self.photos.model.crop)._asdict()
                 origin = {"pixel_range": image.info["pixel_range"], "framing": framing}
-                yield Job(file, own, self.model.prepare(image), origin)
+                yield Job(file, own, self.photos.model.prepare(image), origin)
 
     def _explained(self, jobs: Sequence[Job]) -> list[list[ExplanationSet]]:
-        truths = [self.results.truths.get(job.file.path, (None,))[0] for job in jobs]
+        truths = [self.photos.truths.get(job.file.path) for job in jobs]
         return self.explainer.explain([job.image for job in jobs], truths)
 
     def _record(self, job: Job, outcome: list[ExplanationSet] | Exception) -> None:
@@ -171,17 +154,9 @@ class Pipeline:
             self.fail(path, str(error))
 
     def fail(self, path: Path, cause: str) -> None:
-        tqdm.write(f"{printable(path)}: {cause}", sys.stderr)
+        tell(path, cause)
         self.results.add_failure(path, cause)
         self.tally["failed"] += 1
-
-
-def _readable(
-    paths: Iterable[Path], model: LoadedModel, pixel_range: Range | None
-) -> Iterator[torch.Tensor]:
-    for path in paths:
-        with suppress(OSError, ValueError):
-            yield model.prepare(decode_image(read_file(path), pixel_range))
 
 
 def _describe(each: ExplanationSet) -> str:

@@ -4,20 +4,22 @@ import hashlib
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
+from os.path import lexists
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rex_captum import ExplanationSet
 from rex_captum.folder import RunFolder, claim, is_ours, write_table
-from rex_captum.loading.image_files import Found, place_of, printable, read_file
+from rex_captum.loading.image_files import place_of, printable, read_file
 from rex_captum.locations import diversity
 from rex_captum.methods import summed
 from rex_captum.storage import keys_of
 
+from .photos import Photos
 from .recipe import Recipe
 
 
@@ -45,17 +47,10 @@ class Result:
 class Results:
     """Those of one recipe. Those of another go once the first new one is saved."""
 
-    def __init__(
-        self,
-        folder: RunFolder,
-        recipe: Recipe,
-        found: Found,
-        overwrite: bool,
-        truths: Mapping[Path, tuple[int, str]],
-    ) -> None:
-        self.folder, self.recipe, self.overwrite, self.truths = folder, recipe, overwrite, truths
+    def __init__(self, folder: RunFolder, recipe: Recipe, photos: Photos, overwrite: bool) -> None:
+        self.folder, self.recipe, self.photos, self.overwrite = folder, recipe, photos, overwrite
         claim(folder.summary, folder.record_file)
-        self.record, self._folder_names = folder.load_record(), dict(truths.values())
+        self.record, found = folder.load_record(), photos.found
         self.by_key: dict[str, Result] = {}
         self.fills: dict[int, float] = {}  # by class, so that a folder chooses each once
         self._outdated: set[str] = set()
@@ -66,7 +61,7 @@ class Results:
         for row in self.record.failures:
             # Those of folders that now open, and of files that have moved, are over.
             place = self._place(row["place"], row["file"])
-            is_dropped = not os.path.lexists(place) and (overwrite or place.name in names)
+            is_dropped = not lexists(place) and (overwrite or place.name in names)
             if place not in found.folders and not is_dropped:
                 self._failures[printable(place)] = row
 
@@ -77,7 +72,7 @@ class Results:
 
     @property
     def accuracy(self) -> dict[str, list[int]]:
-        truths = {place_of(path): target for path, (target, _) in self.truths.items()}
+        truths = {place_of(path): target for path, target in self.photos.truths.items()}
         known = [(truths[x.place], x.target) for x in self.by_key.values() if x.place in truths]
         return summed((truth, (truth == target, 1)) for truth, target in known)
 
@@ -91,7 +86,10 @@ class Results:
             folder.remove_set(key)
         key = own.key if own and own.place == file.place else self._free_key(file.place)
         claim(*map(folder.picture, keys := keys_of(key, len(sets))))
-        sets = [self._labelled(each, file, at, len(sets)) for at, each in enumerate(sets)]
+        shown, truth = printable(file.path), self.photos.truths.get(file.path)
+        origin = self.recipe.origin | {"image_sha256": file.digest, "parts": len(sets)}
+        origin["image_place"], names = self._relative(file.place), self.photos.names
+        sets = [each.named(shown, truth, names, **origin, part=at) for at, each in enumerate(sets)]
         for name, each in zip(keys[1:], sets[1:], strict=True):
             folder.save_set(name, each, with_picture=True)
         if own:  # renamed, so that a kill leaves neither two results of a file nor none
@@ -108,13 +106,11 @@ class Results:
         self._remove_outdated(keys)
         return sets
 
-    def label(self, target: int) -> str | None:
-        return self.recipe.model.label(target) or self._folder_names.get(target)
-
     def is_whole(self, file: ImageFile, own: Result) -> bool:
         """Whether nothing of it needs writing again."""
-        label, row = self.label(own.target) or own.target, own.rows[0]
-        if file.path in self.truths and row["true_label"] != self.truths[file.path][1]:
+        names, truth = self.photos.names, self.photos.truths.get(file.path)
+        label, row = names.get(own.target) or own.target, own.rows[0]
+        if truth is not None and row["true_label"] != names[truth]:
             return False
         is_current = (own.place, own.digest, row["label"]) == (file.place, file.digest, label)
         return is_current and all(self.folder.picture(key).exists() for key in own.keys)
@@ -136,21 +132,8 @@ class Results:
         luck = summed(pair for row in rows for pair in row["luck"].items())
         record.totals |= {"images": len(good), "sets": len(rows), "luck": luck}
         record.failures = list(self._failures.values())
-        self.folder.save_record(replace(record, **self.recipe.facts))
+        self.folder.save_record(self.recipe.recorded(record))
         write_table(self.folder.summary, sorted(rows + record.failures, key=lambda x: x["file"]))
-
-    def _labelled(self, each: ExplanationSet, file: ImageFile, at: int, of: int) -> ExplanationSet:
-        origin = {"image_sha256": file.digest, "image_place": self._relative(file.place)}
-        true_target, true_label = self.truths.get(file.path, (None, None))
-        return replace(
-            each,
-            name=printable(file.path),
-            label=self.label(each.target),
-            true_target=true_target,
-            true_label=true_label,
-            origin=each.origin | self.recipe.origin | origin | {"part": at, "parts": of},
-            sides=each.sides if each.true_target == true_target else (),
-        )
 
     def _take_stock(self, places: dict[str, Path]) -> None:
         parts: dict[str, ExplanationSet] = {}
@@ -163,7 +146,7 @@ class Results:
             if is_whole and not first.origin.get("part"):
                 recorded = first.origin.get("image_place")
                 place = self._place(recorded, first.name or "")
-                place = place if recorded and os.path.lexists(place) else places.get(key, place)
+                place = place if recorded and lexists(place) else places.get(key, place)
                 self._note(key, place, list(map(parts.pop, names)))
         self._loose = set(parts)
 
@@ -213,9 +196,7 @@ class Results:
 
     def _free_key(self, place: Path) -> str:
         keys = (_key(place, attempt) for attempt in count())
-        return next(
-            x for x in keys if x in self._outdated or not os.path.lexists(self.folder.set_file(x))
-        )
+        return next(x for x in keys if x in self._outdated or not lexists(self.folder.set_file(x)))
 
     def _relative(self, place: Path) -> str:
         """From this folder, so that it holds in any working directory, and in a moved project."""

@@ -25,9 +25,8 @@ def draw_outlines(axes: Any, panels: Panels, title: str) -> None:
     for mask, colour in masks:
         lines = [np.array([*loop, loop[0]]) - 0.5 for loop in loops_of(np.asarray(mask))]
         dark_edge = [withStroke(linewidth=3, foreground="k")]
-        axes.add_collection(
-            LineCollection(lines, colors=colour, lw=1.8, path_effects=dark_edge), False
-        )
+        outline = LineCollection(lines, colors=colour, lw=1.8, path_effects=dark_edge)
+        axes.add_collection(outline, autolim=False)
 
 
 def loops_of(mask: np.ndarray) -> Iterator[list[tuple[int, int]]]:

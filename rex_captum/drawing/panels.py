@@ -212,9 +212,6 @@ def draw_box(picture: np.ndarray, box: Sequence[float], scale: float) -> None:
     left, top, right, bottom = (round(each * scale) for each in box)
     for reach, colour in ((3, "black"), (2, "white"), (1, "white")):
         low = max(left - reach, 3 - reach), max(top - reach, 3 - reach)
-        high = (
-            min(right + reach, width - 3 + reach) - 1,
-            min(bottom + reach, height - 3 + reach) - 1,
-        )
+        high = min(right, width - 3) + reach - 1, min(bottom, height - 3) + reach - 1
         ImageDraw.Draw(image).rectangle((*low, *map(max, low, high)), outline=colour)
     picture[:] = image

@@ -3,11 +3,10 @@
 import io
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import figure as matplotlib
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 DPI = 100
 GAP = 6
@@ -31,13 +30,6 @@ class Strip(NamedTuple):
     captions: list[str]
 
 
-def to_pixels(figure: matplotlib.Figure) -> np.ndarray:
-    """A figure as (height, width, 3) bytes."""
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
-
-
 def lay_out(strips: Sequence[Strip], columns: int, heading: str = "", zoom: int = 1) -> Figure:
     """Strips flow like words in a paragraph. One image and plain text is far faster than axes.
 
@@ -56,9 +48,8 @@ def lay_out(strips: Sequence[Strip], columns: int, heading: str = "", zoom: int 
     placed = []
     row = column = 0
     for strip in strips:
-        room_for_title = min(
-            max(least_span, -(-letter * len(strip.title) // step_x)), 2 * least_span, columns
-        )
+        needed = -(-letter * len(strip.title) // step_x)
+        room_for_title = min(max(least_span, needed), 2 * least_span, columns)
         span = max(len(strip.pictures), room_for_title)
         if column and column + span > columns:
             row, column = row + 1, 0
@@ -86,8 +77,7 @@ def lay_out(strips: Sequence[Strip], columns: int, heading: str = "", zoom: int 
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     axes.imshow(sheet, interpolation="nearest")
+    plain: Any = {"color": "black", "parse_math": False, "usetex": False}
     for left, baseline, text, size in texts:
-        axes.text(
-            left, baseline, text, size=zoom * size, color="black", parse_math=False, usetex=False
-        )
+        axes.text(left, baseline, text, size=zoom * size, **plain)
     return figure

@@ -9,19 +9,7 @@ from .outputs import NotAClassifier, Task
 from .tensors import NotFinite, has_spatial_axes, plain
 
 __all__ = [
-    "MANY_CLASSES",
-    "REFERENCE_IMAGES",
-    "IsolatedModel",
-    "NotAClassifier",
-    "NotFinite",
-    "Pattern",
-    "Task",
-    "checked_once",
-    "has_spatial_axes",
-    "is_out_of_memory",
-    "pixels_of",
-    "plain",
-    "random_state_kept",
-    "seed_all",
-    "uncompiled",
-]
+    "MANY_CLASSES", "REFERENCE_IMAGES", "IsolatedModel", "NotAClassifier", "NotFinite", "Pattern",
+    "Task", "checked_once", "has_spatial_axes", "is_out_of_memory", "pixels_of", "plain",
+    "random_state_kept", "seed_all", "uncompiled",
+]  # fmt: skip

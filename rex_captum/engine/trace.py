@@ -41,9 +41,7 @@ class Trace(TorchFunctionMode):
         self._half: torch.dtype | None = None
         self._convolves = False
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         _refuse_training_mode(func, args, kwargs)
         result = func(*args, **kwargs)

@@ -124,9 +124,8 @@ def _columns(tensors: list[tuple[Any, Tensor]], count: int) -> list[list[int]]:
         if is_label and tensor.ndim in (1, 2) and len(tensor) == count and tensor.numel():
             rows = tensor.reshape(count, -1).float()
             if (rows == rows.round()).all():
-                columns.append(
-                    (rows[:, 0] if rows.shape[1] == 1 else rows.argmax(1)).int().tolist()
-                )
+                column = rows[:, 0] if rows.shape[1] == 1 else rows.argmax(1)
+                columns.append(column.int().tolist())
     return columns
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -36,6 +36,9 @@ class Example:
     label: int | None = None
     prediction: int | None = None
     numbers: Sequence[int] = ()
+
+    def labelled(self, label: int | None) -> "Example":
+        return self if label is None else replace(self, label=label, numbers=())
 
     def class_by(self, labels: bool) -> int:
         known = self.label if labels and self.label is not None else self.prediction
@@ -143,17 +146,20 @@ def _collated_apart(
 
 
 def fingerprints(images: Images) -> list[str]:
-    """An id for each image, in integer arithmetic on its device, which is exact everywhere."""
+    """An id for each image."""
     if not isinstance(images, Tensor):
         return [fingerprints(each[None])[0] for each in images]
-    flat = images.flatten(1)
-    weights = torch.arange(1, flat.shape[1] + 1, device=images.device) * _MULTIPLIER
-    sums = []
-    for chunk in flat.split(_PIXELS_AT_ONCE * (1 if flat.is_cpu else 16) // flat.shape[1] or 1):
+    totals = checksums(images.flatten(1)).tolist()
+    return [hashlib.blake2b(b"%d" % total, digest_size=8).hexdigest() for total in totals]
+
+
+def checksums(rows: Tensor) -> Tensor:
+    """In integer arithmetic on their device, which is exact everywhere."""
+    weights, sums = torch.arange(1, rows.shape[1] + 1, device=rows.device) * _MULTIPLIER, []
+    for chunk in rows.split(_PIXELS_AT_ONCE * (1 if rows.is_cpu else 16) // (len(weights) + 1) + 1):
         mixed = (chunk.float().contiguous().view(torch.int32) + weights) * _MULTIPLIER
         sums.append(((mixed ^ (mixed >> 29)) * _MULTIPLIER).sum(1))
-    totals = torch.cat(sums).tolist()
-    return [hashlib.blake2b(b"%d" % total, digest_size=8).hexdigest() for total in totals]
+    return torch.cat(sums)
 
 
 def file_in(dataset: Any, index: int) -> str | None:

@@ -39,9 +39,8 @@ class Framing(NamedTuple):
         moves = (across, 0, -left * across, 0, down, -top * down)
         picture = Image.fromarray(255 * mask.astype(np.uint8))
         picture = picture.transform((self.size[0], self.size[1]), Image.Transform.AFFINE, moves)
-        return (
-            picture if self.orientation == 1 else picture.transpose(TURNED_BACK[self.orientation])
-        )
+        turn = TURNED_BACK.get(self.orientation)
+        return picture if turn is None else picture.transpose(turn)
 
 
 @lru_cache(maxsize=64)
@@ -67,9 +66,8 @@ def _shown(size: tuple[int, int], crop: Callable[[Image.Image], Tensor]) -> tupl
         end = start + slope * is_photo.shape[1 - axis]
         if end - start < 1:  # too little of the ramp shows to have a slope
             start, end = (start + end - 1) / 2, (start + end + 1) / 2
-        ends.append(
-            [_snapped(each, length, max(length / 500, slope / 10)) for each in (start, end)]
-        )
+        noise = max(length / 500, slope / 10)
+        ends.append([_snapped(each, length, noise) for each in (start, end)])
     return ends[0][0], ends[1][0], ends[0][1], ends[1][1]
 
 

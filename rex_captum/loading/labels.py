@@ -22,13 +22,9 @@ def true_labels(
     if found.labels and not all(named.values()):
         numbers = _numbered(found.labels, class_names, classes)
     elif any(named.values()):  # of two classes with one name, neither is known to be the true one
-        numbers = {
-            file: (each[0], words[file][-1]) for file, each in named.items() if len(each) == 1
-        }
+        numbers = {x: (named[x][0], words[x][-1]) for x in named if len(named[x]) == 1}
     else:
-        below = {
-            file: [x for x in each[1:] if _plain(x) not in SPLITS] for file, each in words.items()
-        }
+        below = {x: [each for each in words[x][1:] if _plain(each) not in SPLITS] for x in words}
         folders = {file: each[0] for file, each in below.items() if each}
         numbers = _in_order(folders, class_names, classes) if len(folders) == len(below) else {}
     return {x: (at, class_names[at] if class_names else own) for x, (at, own) in numbers.items()}
@@ -56,9 +52,8 @@ def _classes_called(class_names: Sequence[str], classes: int, word: str) -> list
                 return [ids.index(word)]
     for form in (_plain, lambda name: re.sub(r"(ies|y|e?s|e)$", "", _plain(name))):
         forms = set(map(form, words))
-        if found := [
-            at for at, x in enumerate(class_names) if forms & {form(x), form(x.split(",")[0])}
-        ]:
+        given = ({form(name), form(name.split(",")[0])} for name in class_names)
+        if found := [at for at, each in enumerate(given) if forms & each]:
             return found
     return []
 
@@ -69,17 +64,13 @@ def _numbered(
     """A table's labels, which are not all names of classes."""
     if all(re.fullmatch(r"\d+([.,]0+)?", each) for each in labels.values()):
         numbers = {file: int(re.split("[.,]", each)[0]) for file, each in labels.items()}
-        if max(numbers.values()) < classes:
-            return {file: (at, f"class {at}") for file, at in numbers.items()}
-        raise ValueError(
-            f"A label is {max(numbers.values())}. Number them from 0 to {classes - 1}."
-        )
+        if (highest := max(numbers.values())) >= classes:
+            raise ValueError(f"A label is {highest}. Number them from 0 to {classes - 1}.")
+        return {file: (at, f"class {at}") for file, at in numbers.items()}
     if ordered := _in_order(labels, class_names, classes):
         return ordered
     odd = next(x for x in labels.values() if not _classes_called(class_names or (), classes, x))
-    raise ValueError(
-        f"The label {odd!r} is no class of the model. Correct it, or pass --class-names."
-    )
+    raise ValueError(f"The label {odd!r} is no class of the model. Fix it, or pass --class-names.")
 
 
 def _in_order(
@@ -91,11 +82,8 @@ def _in_order(
     # Words that match no name may be in any order.
     is_unclear |= not any(all(map(_is_id, each)) for each in (order, class_names or ()))
     numbers = {word: at for at, word in enumerate(order)}
-    return (
-        {}
-        if is_unclear or len(order) != classes
-        else {x: (numbers[y], y) for x, y in words.items()}
-    )
+    is_unclear |= len(order) != classes
+    return {} if is_unclear else {file: (numbers[word], word) for file, word in words.items()}
 
 
 def _is_id(name: str) -> bool:

@@ -11,8 +11,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
+from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 USUAL_PLACE = "state_dict."
+SAVE_ALONE = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
 class _Inert:
@@ -45,9 +47,7 @@ def load_weights(
             f"{path} does not fit the model. Check --model, and that --class_names has one name "
             f"for each class. {str(error)[:600]}"
         ) from error
-    if outside := [
-        key for key in state if not key.startswith(prefix) and torch.is_tensor(state[key])
-    ]:
+    if outside := [x for x in state if not x.startswith(prefix) and torch.is_tensor(state[x])]:
         print(f"Took the weights under {prefix!r}, and left {outside[:5]}.", file=sys.stderr)
 
 
@@ -74,24 +74,17 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
 
 def _read_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        named = (
-            torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
-        )
-        with torch.serialization.safe_globals([(_stand_in(), name) for name in named]):
+        named = get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
+        with safe_globals([(_stand_in(), name) for name in named]):
             loaded = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, TypeError) as error:
-        raise ValueError(
-            f"{path} is damaged, or cannot be loaded without running its code. "
-            "Save the weights alone, with torch.save(model.state_dict(), path)."
-        ) from error
+        cause = "is damaged, or cannot be loaded without running its code"
+        raise ValueError(f"{path} {cause}. {SAVE_ALONE}") from error
     if isinstance(loaded, Mapping) and "pytorch-lightning_version" in loaded:
         loaded = loaded.get("state_dict")  # what Lightning itself loads, also beside an average
     state = dict(_flattened(loaded)) if isinstance(loaded, Mapping) else {}
     if not any(map(torch.is_tensor, state.values())):
-        raise ValueError(
-            f"{path} holds no state dict. "
-            "Save the weights alone, with torch.save(model.state_dict(), path)."
-        )
+        raise ValueError(f"{path} holds no state dict. {SAVE_ALONE}")
     return state
 
 

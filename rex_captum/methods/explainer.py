@@ -1,7 +1,7 @@
 """What an output folder holds of some images: a prediction's sets, or those of each box."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ..config import REXConfig
 from ..engine import REFERENCE_IMAGES
-from ..loading.models import LoadedModel
 from ..results import ExplanationSet, Sets, Verification
 from ..targets import Target
 from .rex import REX
@@ -32,17 +31,16 @@ from .verification import joined
 class Explainer:
     """Only a detector has a `threshold`. `images` are all that can be read, in a random order."""
 
-    model: LoadedModel
+    network: Callable[..., Any]
+    device: torch.device | str
     config: REXConfig
-    removal: str | None
-    ranking: str | None
     images: Iterable[Tensor]
-    fills: Mapping[int, float]
-    threshold: float | None
-
-    @property
-    def detects(self) -> bool:
-        return self.threshold is not None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    removal: str | None = None
+    ranking: str | None = None
+    fills: Mapping[int, float] | None = None
+    threshold: float | None = None
 
     @cached_property
     def others(self) -> list[Tensor]:
@@ -50,7 +48,7 @@ class Explainer:
 
         def answered(some: Sequence[Tensor]) -> Sequence[Tensor]:
             images = torch.stack([sized_like(each, some[0].shape[1:]) for each in some])
-            answers_of(self.model.network, self.config, images.to(self.model.device))
+            answers_of(self.network, self.config, images.to(self.device))
             return some
 
         outcomes = each_or_error(answered, list(islice(self.images, 2 * REFERENCE_IMAGES)))
@@ -59,15 +57,11 @@ class Explainer:
     def explain(
         self, some: Sequence[Tensor], truths: Sequence[int | None]
     ) -> list[list[ExplanationSet]]:
-        images = torch.stack(list(some)).to(self.model.device)
+        images = torch.stack(list(some)).to(self.device)
         rex = self._rex(images.shape[2:], self.fills)
         if self.threshold is not None:
-            boxes = rex.explain_detections(
-                images,
-                threshold=self.threshold,
-                ranking=self.ranking,
-                show_progress=sys.stderr.isatty(),
-            )
+            options: Any = {"ranking": self.ranking, "show_progress": sys.stderr.isatty()}
+            boxes = rex.explain_detections(images, threshold=self.threshold, **options)
             return list(map(self._finished, boxes))
 
         def explain_each(rows: Sequence[int], targets: list[list[Target]]) -> list[Sets]:
@@ -78,24 +72,21 @@ class Explainer:
         sets = [replace(each, true_target=truth) for each, truth in pairs]
         return [[each] for each in self._finished(with_both_sides(sets, explain_each))]
 
-    def _rex(self, size: Sequence[int], fills: Mapping[int, float]) -> REX:
+    def _rex(self, size: Sequence[int], fills: Mapping[int, float] | None) -> REX:
         sized = [sized_like(each, size) for each in self.others[:REFERENCE_IMAGES]]
-        reference: Any = torch.stack(sized) if sized else False
-        return REX(
-            self.model.network, self.config, removal=self.removal, reference=reference, fills=fills
-        )
+        others: Any = torch.stack(sized) if sized else False
+        return REX(self.network, self.config, removal=self.removal, reference=others, fills=fills)
 
     def _finished(self, sets: list[ExplanationSet]) -> list[ExplanationSet]:
         def verify(trials: Sequence[MaskTrial]) -> list[Verification]:
             _, images, masks, goals, fills = zip(*trials, strict=True)
             baselines = None if self.removal else joined(fills)
-            rex = REX(self.model.network, self.config, removal=self.removal)
-            return rex.verify(torch.stack(images).to(self.model.device), masks, baselines, goals)
+            rex = REX(self.network, self.config, removal=self.removal)
+            return rex.verify(torch.stack(images).to(self.device), masks, baselines, goals)
 
         # The search has fitted its masks to the reference, so those would flatter it.
         donors = [(None, each) for each in self.others[REFERENCE_IMAGES:] or self.others]
-        colours = {"mean": self.model.mean, "std": self.model.std}
         return [
-            replace(each, origin=each.origin | {"luck": summed([luck])}, **colours)  # type: ignore[arg-type]
-            for each, luck in zip(sets, luck_of(sets, donors, verify), strict=True)
+            replace(x, origin=x.origin | {"luck": summed([luck])}, mean=self.mean, std=self.std)
+            for x, luck in zip(sets, luck_of(sets, donors, verify), strict=True)
         ]

@@ -11,17 +11,7 @@ from rex_captum.storage import atomic_write
 from .content import gather
 
 COMPARISON = Path("comparison.html")
-SCRIPTS = (
-    "basics",
-    "address",
-    "pictures",
-    "findings",
-    "overview",
-    "comparison",
-    "list",
-    "image",
-    "main",
-)
+SCRIPTS = "basics address pictures findings overview comparison list image main".split()
 
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> tuple[Path, list[str]]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import math
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -28,12 +29,8 @@ class Album:
         key = hashlib.sha256(picture.tobytes()).digest(), picture.shape
         if key not in self._numbers:
             is_small = not is_smooth and LOSSLESS_COST * picture[..., 0].size <= self.side**2
-            encoded = io.BytesIO()
-            Image.fromarray(picture).save(
-                encoded, "webp", quality=QUALITY, lossless=is_small, method=2
-            )
+            options: Any = {"quality": QUALITY, "lossless": is_small, "method": 2}
+            Image.fromarray(picture).save(file := io.BytesIO(), "webp", **options)
             self._numbers[key] = len(self.urls)
-            self.urls.append(
-                f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"
-            )
+            self.urls.append(f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}")
         return self._numbers[key]

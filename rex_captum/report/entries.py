@@ -38,28 +38,25 @@ def _drawn(panels: Panels, album: Album) -> dict[str, Any]:
     each: Any = panels.set
     photo, place = panels.picture(each.image.numpy()), each.goal.place(each.masks.shape[1:])
     outside = [None] * len(each) if place is None else each.outside.tolist()
+    facts = zip(each.masks, each.areas.tolist(), each.confidences.tolist(), outside, strict=True)
     explanations = [
         {"area": round(area, 4), "score": each.goal.worded(score), "outside": share}
         | _shape(panels, mask)
-        for mask, area, score, share in zip(
-            each.masks, each.areas.tolist(), each.confidences.tolist(), outside, strict=True
-        )
+        for mask, area, score, share in facts
     ]
     fill = None
     if each.masks.ndim == 3 and each.fill.shape[0] == each.fill.shape[2:].numel() == 1:
-        fill = (
-            "#" + panels.colours(each.fill[0].expand(len(each.image), 1, 1).numpy()).tobytes().hex()
-        )
+        colour = panels.colours(each.fill[0].expand(len(each.image), 1, 1).numpy())
+        fill = f"#{colour.tobytes().hex()}"
     else:  # the page cannot work out what the model saw
         for entry, picture in zip(explanations, panels.alone(), strict=True):
             entry["seen"] = album.add(picture)
     step = max(4 * min(photo.shape[:2]) // album.side, 1)  # a map has little detail
+    heat = panels.flat(each.responsibility.numpy())[::step, ::step]
     return {
         "photo": album.add(photo),
         "size": photo.shape[1::-1],
-        "map": album.add(
-            heat_picture(panels.flat(each.responsibility.numpy())[::step, ::step]), is_smooth=True
-        ),
+        "map": album.add(heat_picture(heat), is_smooth=True),
         "fill": fill,
         "place": None if place is None else _shape(panels, place)["path"],
         "score": each.goal.worded(each.confidence),

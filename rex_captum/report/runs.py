@@ -12,34 +12,22 @@ from .snapshots import Snapshot, epoch_in
 
 
 def runs_of(snapshots: Mapping[Path, Snapshot]) -> list[dict[str, Any]]:
-    runs: dict[tuple[Any, ...], list[Path]] = defaultdict(list)
+    runs: dict[tuple[Any, ...], list[Snapshot]] = defaultdict(list)
     repeats: Counter[tuple[Any, ...]] = Counter()
     for place, snapshot in snapshots.items():
         origin = snapshot.record.training
-        key: tuple[Any, ...] = (place,)
-        if epoch_in(origin):
-            key = place.parent, origin.get("run"), origin.get("stage"), origin.get("started")
+        folder = place.parent if epoch_in(origin) else place
+        key = folder, origin.get("started") or "", origin.get("run"), origin.get("stage")
         # Where no start is recorded, only a step that comes again shows a second training.
         repeats[step := (key, epoch_in(origin))] += 1
-        runs[(*key, repeats[step])].append(place)
+        runs[(*key, repeats[step])].append(snapshot)
     folders = list(dict.fromkeys(key[0] for key in runs))
-    started = {
-        key: snapshots[places[0]].record.training.get("started") or ""
-        for key, places in runs.items()
-    }
-    keys = sorted(runs, key=lambda key: (folders.index(key[0]), started[key], key[-1]))
-    names = _names([(key[0], snapshots[runs[key][0]].record.training) for key in keys])
+    keys = sorted(runs, key=lambda key: (folders.index(key[0]), key[1], key[-1]))
+    names = _names([(key[0], runs[key][0].record.training) for key in keys])
+    in_order = (sorted(runs[x], key=lambda each: each.record.training.get("step", 0)) for x in keys)
     return [
-        {
-            "name": name,
-            "snapshots": [
-                snapshots[place].content()
-                for place in sorted(
-                    runs[key], key=lambda x: snapshots[x].record.training.get("step", 0)
-                )
-            ],
-        }
-        for key, name in zip(keys, names, strict=True)
+        {"name": name, "snapshots": [each.content() for each in some]}
+        for name, some in zip(names, in_order, strict=True)
     ]
 
 

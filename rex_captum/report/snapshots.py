@@ -126,9 +126,8 @@ class _Class:
 
 def epoch_in(origin: dict[str, Any]) -> str:
     """Empty for a set that no training made."""
-    return (
-        "epoch {epoch}, step {step}".format(**origin) if origin.keys() >= {"epoch", "step"} else ""
-    )
+    is_trained = origin.keys() >= {"epoch", "step"}
+    return "epoch {epoch}, step {step}".format(**origin) if is_trained else ""
 
 
 def _check(each: Check) -> dict[str, Any]:

@@ -1,31 +1,16 @@
 """Finds the shortcuts that a model leans on, names the images that carry them, and proves it."""
 
-from .audit import ENOUGH_IN_CLASS, audit, find_shortcuts
-from .findings import Check, Findings, Shortcut, data_source, given_normalisation, retest
-from .kinds import CUES, Cue, Untestable, Words, checked_changes
-from .sample import Batch, Sample, drawn
-from .sources import MOST_IMAGES, Source
+from .audit import audit, find_shortcuts
+from .findings import Findings, Shortcut, retest
+from .kinds import Cue, Untestable, Words
+from .normalisation import Normalisation
+from .sample import Batch, Sample
+from .sources import CUES, MOST_IMAGES, DataSource, Source, checked_changes, numbered_names
 from .subjects import Subjects, SubjectsByRow, checked_subjects
+from .trials import Check
 
 __all__ = [
-    "CUES",
-    "ENOUGH_IN_CLASS",
-    "MOST_IMAGES",
-    "Batch",
-    "Check",
-    "Cue",
-    "Findings",
-    "Sample",
-    "Shortcut",
-    "Source",
-    "Subjects",
-    "SubjectsByRow",
-    "Untestable",
-    "Words",
-    "audit",
-    "checked_changes",
-    "checked_subjects",
-    "data_source", "drawn", "find_shortcuts",
-    "given_normalisation",
-    "retest",
+    "CUES", "MOST_IMAGES", "Batch", "Check", "Cue", "DataSource", "Findings", "Normalisation",
+    "Sample", "Shortcut", "Source", "Subjects", "SubjectsByRow", "Untestable", "Words", "audit",
+    "checked_changes", "checked_subjects", "find_shortcuts", "numbered_names", "retest",
 ]  # fmt: skip

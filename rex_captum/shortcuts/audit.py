@@ -14,19 +14,11 @@ from ..drawing import Channels
 from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
 from ..methods import summed
-from .findings import (
-    Check,
-    Findings,
-    Shortcut,
-    data_source,
-    given_normalisation,
-    name_of,
-    with_carriers,
-)
-from .kinds import CUES, Custom, Untestable
-from .sample import Normalisation, Sample, drawn
-from .sources import Source
-from .trials import Trial
+from .findings import Findings, Shortcut, with_carriers
+from .kinds import Custom, Untestable
+from .sample import Sample
+from .sources import CUES, DataSource, Source
+from .trials import Check, Trial
 
 FEWEST_IN_CLASS = 8
 ENOUGH_IN_CLASS = 32
@@ -64,31 +56,28 @@ def find_shortcuts(
         cues: Your own changes to test, by name: functions from images to images.
         device: Where the model wants its images. By default that of its weights, or of `images`.
     """
-    source = data_source(model, images, config, subjects, cues, device)
-    with random_state_kept(source.device):
-        findings = audit(source, class_names, given_normalisation(mean, std))
+    source = DataSource(model, images, config, class_names, mean, std, subjects, cues, device)
+    findings = audit(source)
     if not findings.judged:
         warnings.warn(str(findings), stacklevel=2)
     return findings
 
 
-@checked_once()
-def audit(
-    source: Source,
-    class_names: Sequence[str] | None,
-    normalisation: Normalisation | None,
-    occurring: Mapping[int, int] | None = None,
-) -> Findings:
+def audit(source: Source, occurring: Mapping[int, int] | None = None) -> Findings:
     """Every process must call this. `occurring` counts each class, if the source lacks some."""
-    names = {at: str(name) for at, name in enumerate(class_names or ())}
-    sample = Sample(source, drawn(source), normalisation)
-    if class_names is not None and len(names) <= max(sample.classes.values()):
+    with random_state_kept(source.device), checked_once():
+        return _audit(Sample(source, source.drawn(), source.normalisation), occurring or {})
+
+
+def _audit(sample: Sample, occurring: Mapping[int, int]) -> Findings:
+    source, highest = sample.source, max(sample.classes.values())
+    if 0 < len(source.names) <= highest:
         raise ValueError(
-            f"class_names has {len(names)} names, but the model gives class "
-            f"{max(sample.classes.values())}. Give one for each."
+            f"class_names has {len(source.names)} names, but the model gives class {highest}. "
+            "Give one for each."
         )
     examples, blank = _all_classified(sample), _blank_class(sample)
-    by_class: dict[int, list[int]] = defaultdict(list, {target: [] for target in occurring or ()})
+    by_class: dict[int, list[int]] = defaultdict(list, {target: [] for target in occurring})
     for each in examples:
         for target in {each.class_by(sample.has_labels), each.class_by(labels=False)}:
             by_class[target].append(each.key)
@@ -97,26 +86,26 @@ def audit(
     shortcuts: list[Shortcut] = []
     held = Counter(each.class_by(labels=True) for each in examples)
     for target in by_class.keys() - enough:
-        is_left_out = held[target] < FEWEST_IN_CLASS <= (occurring or {}).get(target, 0)
-        checks += _untested(source, target, names, NO_ROOM if is_left_out else TOO_FEW)
+        is_left_out = held[target] < FEWEST_IN_CLASS <= occurring.get(target, 0)
+        checks += _untested(source, target, NO_ROOM if is_left_out else TOO_FEW)
     rounds = [enough] if examples is sample.read else _rounds(enough, source.room)
     for targets in tqdm(rounds, "Classes", leave=False, delay=10, disable=None):
         if examples is not sample.read:
             # A quarter of the room is for other classes.
             share = 3 * source.room // 4 // len(targets)
             keys = [key for target in targets for key in by_class[target][:share]]
-            keys += drawn(source)[: source.room - len(keys)]
+            keys += source.drawn()[: source.room - len(keys)]
             sample = Sample(source, list(dict.fromkeys(keys)), sample.normalisation)
-        some, found = _check(sample, targets, names, len(rounds))
+        some, found = _check(sample, targets, len(rounds))
         checks, shortcuts = checks + some, shortcuts + found
     return Findings(
-        with_carriers(sorted(shortcuts, key=lambda each: -each.effect), source),
+        with_carriers(sorted(shortcuts, key=lambda each: -each.effect), sample),
         source.count(),
         len({each.target for each in checks if each.verdict != "untested"}),
         len(by_class),
         summed((x.label, (x.label == x.prediction, 1)) for x in examples if x.label is not None),
         sorted(checks, key=lambda each: each.target),
-        None if blank is None else name_of(blank, names),
+        None if blank is None else source.name_of(blank),
     )
 
 
@@ -127,7 +116,7 @@ def _all_classified(sample: Sample) -> list[Example]:
     if len(source.keys) <= source.room or fewest >= ENOUGH_IN_CLASS:
         return sample.read
     examples = {each.key: each for some, _ in source.classified(source.keys) for each in some}
-    return [examples[key] for key in drawn(source, len(source.keys)) if key in examples]
+    return [examples[key] for key in source.drawn(len(source.keys)) if key in examples]
 
 
 def _rounds(targets: list[int], room: int) -> list[list[int]]:
@@ -141,30 +130,30 @@ def _blank_class(sample: Sample) -> int | None:
     return int(answer.argmax()) if answer is not None and answer.max() >= CONFIDENT else None
 
 
-def _untested(source: Source, target: int, names: Mapping[int, str], reason: str) -> list[Check]:
+def _untested(source: Source, target: int, reason: str) -> list[Check]:
     kinds = dict.fromkeys([*(each.kind for each in CUES), *source.changes])
-    return [Check.about(kind, target, names, verdict="untested", reason=reason) for kind in kinds]
+    return [Check.about(source, kind, target, "untested", reason) for kind in kinds]
 
 
 def _check(
-    sample: Sample, targets: Sequence[int], names: Mapping[int, str], rounds: int
+    sample: Sample, targets: Sequence[int], rounds: int
 ) -> tuple[list[Check], list[Shortcut]]:
     """Tries every suspect of these classes. A class and kind gets the gravest of its verdicts."""
     checks: list[Check] = []
     trials: list[Trial] = []
     for target in targets:
         if min(len(sample.given(target)), len(sample.others(target))) < FEWEST_IN_CLASS:
-            checks += _untested(sample.source, target, names, TOO_FEW)
+            checks += _untested(sample.source, target, TOO_FEW)
             continue
         for kind in CUES:
-            check = Check.about(kind.kind, target, names, verdict="cleared", reason=NOTHING)
+            check = Check.about(sample.source, kind.kind, target, "cleared", NOTHING)
             try:
                 trials += [Trial(sample, target, cue) for cue in kind.suspects(sample, target)]
             except Untestable as error:
                 check = replace(check, verdict="untested", reason=str(error))
             checks.append(check)
         trials += [Trial(sample, target, cue) for cue in Custom.suspects(sample, target)]
-    tried = {x: Check.of(x, names, rounds * len(trials)) for x in trials}
+    tried = {x: x.check(rounds * len(trials)) for x in trials}
     confirmed = [trial for trial, check in tried.items() if check.verdict == "confirmed"]
     for trial, cause in _shadows([each for each in confirmed if each.cue.has_carriers]):
         told = f"{tried[cause].label}'s {cause.cue.kind} explains it"
@@ -176,7 +165,7 @@ def _check(
         known = gravest.setdefault((check.target, check.kind), check)
         if order.index(check.verdict) >= order.index(known.verdict):
             gravest[check.target, check.kind] = check
-    return list(gravest.values()), [Shortcut.from_trial(x, tried[x], names) for x in confirmed]
+    return list(gravest.values()), [Shortcut.of(x, tried[x]) for x in confirmed]
 
 
 def _shadows(confirmed: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
@@ -199,11 +188,8 @@ def _shadows(confirmed: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
 def _explains(cause: Trial, other: Trial) -> bool:
     """Whether the other loses most of its effect in images from which the cause is removed."""
     sample, target = other.sample, other.target
-    own, others = (
-        sample.given(target)[:ENOUGH_IN_CLASS],
-        sample.others(target)[: 2 * ENOUGH_IN_CLASS],
-    )
-    keys = cause.cue.usable(sample, own + others)
+    own, others = sample.given(target), sample.others(target)
+    keys = cause.cue.usable(sample, own[:ENOUGH_IN_CLASS] + others[: 2 * ENOUGH_IN_CLASS])
     carriers = cause.carriers(keys)
     if cause.target != target and 3 * len(carriers) < len(keys):
         return False

@@ -66,9 +66,8 @@ def subject_masks(pixels: Tensor, is_strict: bool = True) -> list[Tensor | None]
     coarse = probed.view(-1, 1, CELLS, CELLS)
     coarse = coarse.lerp(avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), 0.6)  # drops specks
     masks = interpolate(coarse, pixels.shape[2:], mode="bilinear")[:, 0] > 0
-    is_clear = (agreement > LEAST_AGREEMENT) & (
-        (probed[:, _edge()] > 0).float().mean(1) < MOST_EDGE
-    )
+    on_edge = (probed[:, _edge()] > 0).float().mean(1)
+    is_clear = (agreement > LEAST_AGREEMENT) & (on_edge < MOST_EDGE)
     return [x if clear or not is_strict else None for x, clear in zip(masks, is_clear, strict=True)]
 
 

@@ -1,7 +1,7 @@
 """What an audit returns: every check, and the shortcuts among them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from statistics import fmean
@@ -9,85 +9,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
 
 from .. import storage
-from ..config import REXConfig, checked_config
-from ..drawing import Channels, checked_colours
+from ..config import REXConfig
 from ..drawing.panels import Colours, draw_box, fitted
 from ..drawing.sheets import Figure, Strip, lay_out
 from ..engine import checked_once, random_state_kept
-from ..loading.datasets import Example
-from .evidence import FEWEST_PAIRS, Evidence, Verdict
-from .kinds import Box, Cue, Exhibit, Spot, checked_changes, cue_class
+from .carriers import carriers_of
+from .evidence import FEWEST_PAIRS
+from .kinds import Corners, Cue, Exhibit, cue_class
+from .normalisation import Normalisation, in_eight_bits
 from .remedy import Remedied, TrainingSource
-from .sample import Normalisation, Sample, drawn
-from .sources import DataSource, Source, in_batches
-from .subjects import checked_subjects
-from .trials import Trial
+from .sample import Sample
+from .sources import DataSource, Source
+from .trials import Check, Trial
 
-PICTURE_SIDE, THUMBNAIL_SIDE, MOST_THUMBNAILS = 150, 80, 200
-PICTURE_COLUMNS = 9
+PICTURE_SIDE, PICTURE_COLUMNS = 150, 9
 MOST_TOLD = 3  # of the effects under their threshold, and of the reasons for no verdict
 WORTH_TELLING = 0.1
 NEAR_CHANCE = 0.15  # as a share of the way from chance to perfect
 OTHER_SPREAD = 1.8  # inputs whose spread differs by this factor are normalised otherwise
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Check:
-    """What is known of one kind of cue in one class. What was not measured is None.
-
-    Attributes:
-        target: The class, which is called `label`. That is its own name if `is_named`.
-        verdict: "confirmed", "cleared" or "untested", for a `reason`.
-        flips: The share of other classes' images that get the target once the cue is added.
-        control: The same for a change of the same size that lacks it.
-        interval: The 95% interval of flips minus control.
-        trials: How many images were changed.
-    """
-
-    kind: str
-    target: int
-    label: str
-    is_named: bool
-    verdict: Verdict
-    reason: str
-    flips: float | None = None
-    control: float | None = None
-    interval: tuple[float, float] | None = None
-    trials: int | None = None
-
-    @staticmethod
-    def about(kind: str, target: int, names: Mapping[int, str], **outcome: Any) -> "Check":
-        label = name_of(target, names)
-        return Check(kind=kind, target=target, label=label, is_named=target in names, **outcome)
-
-    @staticmethod
-    def of(trial: Trial, names: Mapping[int, str], tests: int) -> "Check":
-        evidence, threshold = trial.evidence, trial.threshold
-        verdict = evidence.verdict(threshold, tests)
-        reason = {
-            "confirmed": f"it turns at least {threshold:.0%} more than its control",
-            "cleared": f"it turns under {threshold:.0%} more than its control",
-            "untested": "its effect is too near the threshold to tell. Give more images",
-        }[verdict]
-        if evidence.pairs < FEWEST_PAIRS:
-            reason = f"under {FEWEST_PAIRS} images of other classes could be changed. Give more"
-            reason = trial.cue.obstacle(trial.sample) or reason
-        outcome = {"verdict": verdict, "reason": reason} | _figures(evidence)
-        return Check.about(trial.cue.kind, trial.target, names, **outcome)
-
-    @property
-    def effect(self) -> float:
-        return (self.flips or 0) - (self.control or 0)
-
-
-def _figures(evidence: Evidence) -> dict[str, Any]:
-    if evidence.pairs < FEWEST_PAIRS:
-        return {}
-    names = "flips", "control", "interval"
-    return {name: getattr(evidence, name) for name in names} | {"trials": evidence.pairs}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -113,24 +54,18 @@ class Shortcut(Check):
     shape: tuple[int, ...]
     spread: float
     carriers: list[int | None] = field(default_factory=list)
-    boxes: list[Box] | None = None
+    boxes: list[Corners] | None = None
     names: list[str | None] = field(default_factory=list)
     thumbnails: list[Tensor | None] = field(default_factory=list)
     images: int = 0
 
     @staticmethod
-    def from_trial(trial: Trial, check: Check, names: Mapping[int, str]) -> "Shortcut":
+    def of(trial: Trial, check: Check) -> "Shortcut":
         """Its carriers are still to be found."""
-        sample = trial.sample
-        return Shortcut(
-            **vars(check),
-            **sample.normalisation._asdict(),
-            cue=trial.cue,
-            reliance=trial.reliance(),
-            exhibits=trial.exhibits(lambda target: name_of(target, names)),
-            shape=sample.shape,
-            spread=sample.spread,
-        )
+        shown = {"reliance": trial.reliance(), "exhibits": trial.exhibits()}
+        images = {"shape": trial.sample.shape, "spread": trial.sample.spread}
+        facts: dict[str, Any] = vars(check) | shown | images | trial.sample.normalisation._asdict()
+        return Shortcut(cue=trial.cue, **facts)
 
     def __str__(self) -> str:
         words, label = self.cue.words, self.label
@@ -140,9 +75,8 @@ class Shortcut(Check):
         if unknown := sum(x is None is y for x, y in zip(self.carriers, self.names, strict=True)):
             sentences.append(f"Which files {unknown} of those are cannot be told from this loader.")
         if self.flips is not None:
-            counted = (
-                f" ({round(self.flips * self.trials)} of {self.trials})" if self.trials else ""
-            )
+            turned = round(self.flips * (self.trials or 0))
+            counted = f" ({turned} of {self.trials})" if self.trials else ""
             sentences.append(f"{words.added} it turns {self.flips:.0%} into {label}{counted}.")
             sentences.append(f"{words.control} turns {self.control:.0%}.")
         if self.reliance is not None:
@@ -179,40 +113,19 @@ class Shortcut(Check):
         model: Callable[..., Any],
         images: Any,
         config: REXConfig | None = None,
-        *,
-        class_names: Sequence[str] | None = None,
-        mean: Channels | None = None,
-        std: Channels | None = None,
-        subjects: Any = None,
-        cues: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
-        device: torch.device | str | None = None,
+        **options: Any,
     ) -> "Shortcut":
-        """Its effects on another model, and its carriers in `images`, as for `find_shortcuts`.
+        """Its effects on another model, and its carriers in `images`.
 
         Args:
-            class_names: That model's, if its classes may be in another order.
-            mean: With `std`, the normalisation of `images`, if it is not that of this finding.
-            cues: For a cue of your own that was saved, its function again.
+            options: Those of `find_shortcuts`. Give `class_names` if that model's may be in another
+                order, `mean` and `std` if they are not this finding's, and a saved cue's function.
         """
-        source = data_source(model, images, config, subjects, cues, device)
-        with random_state_kept(source.device):
-            return retest([self], source, class_names, given_normalisation(mean, std))[0]
+        return retest([self], DataSource(model, images, config, **options))[0]
 
     def remedy(self, dataset: Any, **options: Any) -> Remedied:
         """As `Findings.remedy`, for this one alone."""
         return Findings([self]).remedy(dataset, **options)
-
-    def check_images(self, sample: Sample, is_told: bool) -> None:
-        """Refuses images that its cue does not fit. `is_told` if their normalisation was given."""
-        if sample.shape[0] != self.shape[0]:
-            raise ValueError(
-                f"The finding has {self.shape[0]} channels, and the images have {sample.shape[0]}."
-            )
-        if not (is_told or 1 / OTHER_SPREAD < sample.spread / self.spread < OTHER_SPREAD):
-            raise ValueError(
-                "These images seem to be normalised otherwise than the finding's. Give their mean "
-                "and std, or mean=finding.mean and std=finding.std if they are normalised alike."
-            )
 
     def save(self, path: str | PathLike[str]) -> None:
         Findings([self], self.images).save(path)
@@ -253,12 +166,11 @@ class Findings(list[Shortcut]):
     @property
     def checked(self) -> str:
         kinds = dict.fromkeys(each.kind for each in self.checks if each.verdict != "untested")
+        scope = f"on {self.images} images"
         if not self.judged:
-            return f"None of {self.classes} classes could be checked, on {self.images} images."
-        return (
-            f"Checked {self.judged} of {self.classes} classes, on {self.images} images, and found "
-            f"{len(self) or 'none'}.{' Kinds: ' * bool(kinds)}{', '.join(kinds)}{'.' * bool(kinds)}"
-        )
+            return f"None of {self.classes} classes could be checked, {scope}."
+        found = f"found {len(self) or 'none'}." + (f" Kinds: {', '.join(kinds)}." if kinds else "")
+        return f"Checked {self.judged} of {self.classes} classes, {scope}, and {found}"
 
     @property
     def doubt(self) -> str | None:
@@ -296,9 +208,8 @@ class Findings(list[Shortcut]):
         for (kind, reason), some in labels.items():
             where = ", ".join(some) if len(some) <= MOST_TOLD else f"{len(some)} classes"
             kinds[where, reason].append(kind)
-        notes += [
-            f"Untested, {', '.join(x)} in {where}: {why}." for (where, why), x in kinds.items()
-        ]
+        for (where, reason), some in kinds.items():
+            notes.append(f"Untested, {', '.join(some)} in {where}: {reason}.")
         return notes + [f"A blank image gets {self.blank}."] * bool(self.blank)
 
     def __str__(self) -> str:
@@ -314,12 +225,7 @@ class Findings(list[Shortcut]):
         *,
         transform: Callable[[Tensor], Any] | None = None,
         balance: bool = True,
-        mean: Channels | None = None,
-        std: Channels | None = None,
-        subjects: Any = None,
-        cues: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
-        config: REXConfig | None = None,
-        device: torch.device | str | None = None,
+        **options: Any,
     ) -> Remedied:
         """A Dataset like this one, in which no confirmed cue goes with a class.
 
@@ -327,18 +233,14 @@ class Findings(list[Shortcut]):
             dataset: It must give the same pixels each time, prepared as the model takes them.
             transform: Your augmentation, which comes after the remedy.
             balance: Draw the classes equally often.
-            device: Where subjects and carriers are found, once. The rest is as for `test`.
+            options: As for `test`. Subjects and carriers are found once, on the `device`.
         """
-        # A doubtful mask costs one image, while a background that stays keeps the shortcut.
-        given = {
-            "subjects": checked_subjects(subjects, is_strict=False),
-            "changes": checked_changes(cues),
-        }
-        source = TrainingSource(dataset, checked_config(config), device, **given)
+        source = TrainingSource(dataset, **options)
         confirmed = [each for each in self if each.verdict == "confirmed"]
         confirmed.sort(key=lambda each: not each.cue.replaces_all)  # or it would cover the others
         with random_state_kept(source.device):
-            return Remedied(confirmed, source, given_normalisation(mean, std), transform, balance)
+            first, cues = _moved(confirmed, source, 64)
+            return Remedied(cues, source, first, transform, balance)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write them to a path or an fsspec URL, whole or not at all."""
@@ -356,100 +258,46 @@ class Findings(list[Shortcut]):
         return storage.read_findings(path, build)
 
 
-def name_of(target: int | None, names: Mapping[int, str]) -> str:
-    return "failed" if target is None else names.get(target, f"class {target}")
-
-
-def data_source(
-    model: Any, images: Any, config: Any, subjects: Any, cues: Any, device: Any
-) -> DataSource:
-    given = {"subjects": checked_subjects(subjects), "changes": checked_changes(cues)}
-    return DataSource(model, images, checked_config(config), device, **given)
-
-
-def given_normalisation(mean: Channels | None, std: Channels | None) -> Normalisation | None:
-    return None if mean is None and std is None else Normalisation(*checked_colours(mean, std))
-
-
-def with_carriers(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcut]:
-    """Scans all the images once. That needs no model."""
-
-    def scan() -> tuple[int, list[list[tuple[Example, tuple[Spot, Tensor | None]]]]]:
-        total, found = 0, [[] for _ in shortcuts]  # type: ignore[var-annotated]
-        for examples, images in in_batches(source.scan()):
-            total += len(examples)
-            for each, carriers in zip(shortcuts, found, strict=True):
-                pixels = Normalisation(each.mean, each.std).to_pixels(images.cpu())
-                spots = [
-                    x
-                    for some in pixels.split(source.batch(pixels.shape))
-                    for x in each.cue.spot(some.to(source.device))
-                ]
-                for example, spot, image in zip(examples, spots, pixels, strict=True):
-                    if spot:
-                        small = _thumbnail(image) if len(carriers) < MOST_THUMBNAILS else None
-                        carriers.append((example, (spot, small)))
-        return total, found
-
-    if not shortcuts:
-        return []
-    totals, by_process = zip(*source.gather(scan), strict=True)
-    done = []
-    for at, each in enumerate(shortcuts):
-        carriers = source.placed([pair for found in by_process for pair in found[at]])
-        carriers.sort(key=lambda pair: (pair[0].index is None, pair[0].index or 0, pair[0].key))
-        facts: dict[str, Any] = {
-            "carriers": [example.index for example, _ in carriers],
-            "names": [example.file for example, _ in carriers],
-            "images": sum(totals),
-            "boxes": [spot for _, (spot, _) in carriers if isinstance(spot, tuple)] or None,
-            "thumbnails": [small for _, (_, small) in carriers],
-        }
-        done.append(replace(each, **facts))
-    return done
-
-
-def _thumbnail(pixels: Tensor) -> Tensor:
-    size = [
-        max(each * THUMBNAIL_SIDE // max(*pixels.shape[1:], THUMBNAIL_SIDE), 1)
-        for each in pixels.shape[1:]
-    ]
-    return (255 * adaptive_avg_pool2d(pixels, size).clamp(0, 1)).round().byte()  # type: ignore[arg-type]
+def with_carriers(shortcuts: Sequence[Shortcut], sample: Sample) -> list[Shortcut]:
+    found = carriers_of([each.cue for each in shortcuts], sample.source, sample.normalisation)
+    return [replace(each, **facts) for each, facts in zip(shortcuts, found, strict=True)]
 
 
 @checked_once()
-def retest(
-    shortcuts: Sequence[Shortcut],
-    source: Source,
-    class_names: Sequence[str] | None,
-    normalisation: Normalisation | None,
-) -> list[Shortcut]:
+def retest(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcut]:
     """The same questions, of another model and other images."""
-    first, tested = shortcuts[0], []
-    sample = Sample(source, drawn(source), normalisation or Normalisation(first.mean, first.std))
-    first.check_images(sample, is_told=normalisation is not None)
+    with random_state_kept(source.device):
+        sample, cues = _moved(shortcuts, source, source.room)
+        targets = [_target_in(each, source) for each in shortcuts]
+        source.names = source.names or {x.target: x.label for x in shortcuts if x.is_named}
+        trials = [Trial(sample, *pair) for pair in zip(targets, cues, strict=True)]
+        return with_carriers([Shortcut.of(x, x.check(len(trials))) for x in trials], sample)
+
+
+def _moved(shortcuts: Sequence[Shortcut], source: Source, count: int) -> tuple[Sample, list[Cue]]:
+    """A sample of other images, and the cues as they fit those."""
+    own = next((Normalisation(each.mean, each.std) for each in shortcuts), None)
+    sample = Sample(source, source.drawn(count), source.normalisation or own)
     for each in shortcuts:
-        target, names = (
-            _target_in(each, class_names, source.classes),
-            dict(enumerate(class_names or ())),
-        )
-        names = names or ({target: each.label} if each.is_named else {})
-        trial = Trial(sample, target, each.cue.moved_to(sample, each.shape[1:]))
-        check = Check.of(trial, names, len(shortcuts))
-        tested.append(Shortcut.from_trial(trial, check, names))
-    return with_carriers(tested, source)
+        if sample.shape[0] != each.shape[0]:
+            raise ValueError(
+                f"The finding has {each.shape[0]} channels, and the images have {sample.shape[0]}."
+            )
+        is_alike = 1 / OTHER_SPREAD < sample.spread / each.spread < OTHER_SPREAD
+        if not (is_alike or source.normalisation):
+            raise ValueError(
+                "These images seem to be normalised otherwise than the finding's. Give their mean "
+                "and std, or mean=finding.mean and std=finding.std if they are normalised alike."
+            )
+    return sample, [each.cue.moved_to(sample, each.shape[1:]) for each in shortcuts]
 
 
-def _target_in(shortcut: Shortcut, class_names: Sequence[str] | None, classes: int) -> int:
+def _target_in(shortcut: Shortcut, source: Source) -> int:
     targets = [shortcut.target]
-    if class_names is not None and shortcut.is_named:
-        named = [
-            at
-            for at, name in enumerate(class_names)
-            if name.casefold() == shortcut.label.casefold()
-        ]
+    if source.names and shortcut.is_named:
+        named = [at for at, x in source.names.items() if x.casefold() == shortcut.label.casefold()]
         targets = targets if shortcut.target in named else named
-    if len(targets) != 1 or targets[0] >= classes:
+    if len(targets) != 1 or targets[0] >= source.classes:
         raise ValueError(
             f"The finding is of {shortcut.label}, and this model has no one class of that name or "
             "number. Give it the class names that the finding was made with."
@@ -462,7 +310,7 @@ def _to_plain(value: Any) -> Any:
         plain = {each.name: _to_plain(getattr(value, each.name)) for each in fields(value)}
         return plain if isinstance(value, Shortcut) else {"type": type(value).__name__, **plain}
     if isinstance(value, Exhibit):
-        return value._asdict() | {"images": (255 * value.images.clamp(0, 1)).round().byte().numpy()}
+        return value._asdict() | {"images": in_eight_bits(value.images).numpy()}
     if isinstance(value, list):
         return list(map(_to_plain, value))
     if callable(value):

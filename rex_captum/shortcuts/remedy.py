@@ -1,28 +1,24 @@
 """A training set in which confirmed cues no longer go with a class."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from tqdm.auto import tqdm
 
-from ..config import REXConfig
 from ..engine import random_state_kept, seed_all
-from ..loading.datasets import Example, fingerprints
+from ..loading.datasets import fingerprints
+from ..storage import pack_bits, unpack_bits
 from .kinds import Cue
-from .sample import Batch, Normalisation, Sample, drawn
-from .sources import DataSource, in_batches
+from .sample import Batch, Sample
+from .sources import PIXELS_AT_ONCE, Batches, DataSource, in_batches
 from .subjects import SubjectsByRow
-
-if TYPE_CHECKING:
-    from .findings import Shortcut
 
 RATE = 0.5  # at which every class gets a cue
 ROWS_READ_TWICE = 8
@@ -36,22 +32,6 @@ class _Treatment(NamedTuple):
     lacking: Mapping[int, float]
 
 
-class _PackedMasks:
-    def __init__(self, count: int, size: Sequence[int]) -> None:
-        self._size = tuple(size)
-        self._bits = np.zeros((count, -(-size[0] * size[1] // 8)), np.uint8)
-
-    def __len__(self) -> int:
-        return len(self._bits)
-
-    def __setitem__(self, row: int, mask: Tensor | None) -> None:
-        self._bits[row] = 0 if mask is None else np.packbits(mask.numpy())
-
-    def __getitem__(self, row: int) -> Tensor | None:
-        mask = np.unpackbits(self._bits[row], count=self._size[0] * self._size[1])
-        return torch.from_numpy(mask).view(self._size).bool() if mask.any() else None
-
-
 class Remedied(Dataset):
     """Each item is drawn anew from torch's generator, which workers seed for every epoch.
 
@@ -61,33 +41,27 @@ class Remedied(Dataset):
 
     def __init__(
         self,
-        shortcuts: Sequence["Shortcut"],
+        cues: Sequence[Cue],
         source: "TrainingSource",
-        normalisation: Normalisation | None,
+        first: Sample,
         transform: Callable[[Tensor], Any] | None,
         balance: bool,
     ) -> None:
         self.dataset, self._transform, self._axis = source.dataset, transform, source.axis
-        first = Sample(source, drawn(source, 64), normalisation or _own(shortcuts))
-        for each in shortcuts:
-            each.check_images(first, is_told=normalisation is not None)
         self._normalisation, self._shape = first.normalisation, first.shape
-        cues = [each.cue.moved_to(first, each.shape[1:]) for each in shortcuts]
-        self._masks = _PackedMasks(len(self) * any(x.replaces_all for x in cues), first.shape[1:])
+        self._masks: dict[int, str] = {}  # by row, as packed bits
         self._classes, carriers = self._read(source, cues)
         counts = torch.tensor(list(map(Counter(self._classes).get, self._classes)))
         # A row of a common class gives way to one of a rare class, so an even set keeps its rows.
-        wanted = (
-            len(self) / len(set(self._classes)) / counts if balance and cues else counts / counts
-        )
+        wanted = (len(self) / len(set(self._classes)) if balance and cues else counts) / counts
         self._stays, self._spare = wanted.clamp(max=1), (wanted - 1).clamp(min=0).double().cumsum(0)
-        source.subjects = SubjectsByRow(self._masks)
-        sample = Sample(
-            source, list(dict.fromkeys(map(self._row, drawn(source)))), first.normalisation
-        )
+        if any(each.replaces_all for each in cues):
+            source.subjects = SubjectsByRow(self._mask, len(self))
+            rows = list(dict.fromkeys(map(self._row, source.drawn())))
+            first = Sample(source, rows, first.normalisation)
         self._treatments = [
-            _Treatment(cue.for_training(sample), rows, _lacking(rows, self._classes))
-            for cue, rows in zip(cues, carriers, strict=True)
+            _Treatment(cue.for_training(first), flags, _lacking(flags, self._classes))
+            for cue, flags in zip(cues, carriers, strict=True)
         ]
 
     def __len__(self) -> int:
@@ -100,14 +74,17 @@ class Remedied(Dataset):
     def _row(self, row: int) -> int:
         if torch.rand(()) < self._stays[row]:
             return row
-        return int(
-            torch.searchsorted(self._spare, self._spare[-1] * torch.rand((), dtype=torch.double))
-        )
+        draw = self._spare[-1] * torch.rand((), dtype=torch.double)
+        return int(torch.searchsorted(self._spare, draw))
+
+    def _mask(self, row: int) -> Tensor | None:
+        bits = self._masks.get(row)
+        return torch.from_numpy(unpack_bits(bits, self._shape[1:])) if bits else None
 
     def _changed(self, image: Tensor, row: int) -> Any:
         if (inputs := image[None].movedim(self._axis, 1)).shape[1:] != self._shape:
             return image  # the item's other tensors, such as a mask
-        mask, own = self._masks[row] if len(self._masks) else None, self._classes[row]
+        mask, own = self._mask(row), self._classes[row]
         pixels = self._normalisation.to_pixels(inputs)
         batch = Batch(pixels, [0], [own], [row], inputs, self._axis, self._normalisation, [mask])
         for cue, carriers, lacking in self._treatments:
@@ -125,28 +102,27 @@ class Remedied(Dataset):
 
     def _read(self, source: "TrainingSource", cues: Sequence[Cue]) -> tuple[list[int], Tensor]:
         """Each row's class, and whether it carries each cue. Subjects are found on the way."""
-        if len(self._masks) and (obstacle := source.subjects.obstacle(self._shape)):
+        needs_masks = any(each.replaces_all for each in cues)
+        if needs_masks and (obstacle := source.subjects.obstacle(self._shape)):
             raise ValueError(f"Backgrounds cannot be swapped: {obstacle}.")
         numbers, carriers = [], torch.zeros(len(cues), len(self), dtype=torch.bool)
         images = tqdm(source.read(source.keys), "Preparing the remedy", len(self), delay=2)
-        for examples, some in in_batches(images):
-            if (shape := tuple(some.shape[1:])) != self._shape:
+        for examples, inputs in in_batches(images, source.batch_pixels):
+            rows, inputs = [each.key for each in examples], inputs.to(source.device)
+            if (shape := tuple(inputs.shape[1:])) != self._shape:
                 raise ValueError(
-                    f"Image {examples[0].key} has the shape {shape}, and others {self._shape}. "
+                    f"Image {rows[0]} has the shape {shape}, and others {self._shape}. "
                     "Resize them to one."
                 )
             numbers += [each.numbers for each in examples]
-            size = source.batch(some.shape)
-            for start, inputs in zip(range(0, len(some), size), some.split(size), strict=True):
-                rows = [each.key for each in examples[start : start + size]]
-                pixels = self._normalisation.to_pixels(inputs := inputs.to(source.device))
-                for cue, flags in zip(cues, carriers, strict=True):
-                    if not cue.replaces_all:
-                        flags[rows] = torch.tensor(list(map(bool, cue.spot(pixels))))
-                if len(self._masks):
-                    masks = source.subjects.masks(inputs.movedim(1, self._axis), pixels, [*rows])
-                    for row, mask in zip(rows, masks, strict=True):
-                        self._masks[row] = mask
+            pixels = self._normalisation.to_pixels(inputs)
+            for cue, flags in zip(cues, carriers, strict=True):
+                if not cue.replaces_all:
+                    flags[rows] = torch.tensor(list(map(bool, cue.spot(pixels))))
+            if needs_masks:
+                masks = source.subjects.masks(inputs.movedim(1, self._axis), pixels, [*rows])
+                pairs = zip(rows, masks, strict=True)
+                self._masks |= {row: pack_bits(x.numpy()) for row, x in pairs if x is not None}
         # A column of ids is no label.
         columns = (each for each in zip(*numbers, strict=False) if 2 * len(set(each)) <= len(each))
         source.labels = list(next(columns, [0] * len(self)))
@@ -156,14 +132,14 @@ class Remedied(Dataset):
 class TrainingSource(DataSource):
     """It has no model, so each image's label stands in for its prediction."""
 
-    def __init__(self, dataset: Any, config: REXConfig, device: Any, **given: Any) -> None:
+    def __init__(self, dataset: Any, **options: Any) -> None:
         if isinstance(dataset, DataLoader | IterableDataset) or not hasattr(dataset, "__len__"):
-            raise TypeError(
-                "remedy takes a Dataset with a length. Make the loader from its result."
-            )
-        super().__init__(torch.nn.Identity(), dataset, config, device, **given)
+            raise TypeError("remedy takes a Dataset with a length. Give its result to the loader.")
+        super().__init__(torch.nn.Identity(), dataset, **options)
+        # A doubtful mask costs one image, while a background that stays keeps the shortcut.
+        self.subjects.is_strict = False
         self.dataset, self.labels = dataset, [0] * len(dataset)
-        rows, reads = drawn(self, ROWS_READ_TWICE), []
+        rows, reads = self.drawn(ROWS_READ_TWICE), []
         for seed in range(3):
             with random_state_kept(self.device):
                 seed_all(seed, torch.device("cpu"))
@@ -174,17 +150,11 @@ class TrainingSource(DataSource):
                 "Take the random augmentation out of it, and pass that as transform=."
             )
 
-    def classified(self, keys: Sequence[int]) -> Iterator[tuple[list[Example], Tensor]]:
-        for examples, images in in_batches(self.read(keys)):
-            labels = [self.labels[each.key] for each in examples]
-            yield (
-                [replace(x, label=y, prediction=y) for x, y in zip(examples, labels, strict=True)],
-                images,
-            )
-
-
-def _own(shortcuts: Sequence["Shortcut"]) -> Normalisation | None:
-    return next((Normalisation(each.mean, each.std) for each in shortcuts), None)
+    def classified(self, keys: Sequence[int]) -> Batches:
+        for some, images in in_batches(self.read(keys), PIXELS_AT_ONCE):
+            labels = [self.labels[each.key] for each in some]
+            pairs = zip(some, labels, strict=True)
+            yield [replace(each, label=label, prediction=label) for each, label in pairs], images
 
 
 def _lacking(carriers: Tensor, classes: Sequence[int]) -> dict[int, float]:

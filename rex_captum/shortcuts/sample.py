@@ -12,44 +12,13 @@ import torch
 from torch import Tensor
 
 from ..loading.datasets import Example, fingerprints
+from .normalisation import Normalisation
 from .sources import PIXELS_AT_ONCE, Source
 from .subjects import GIVE_SUBJECTS
 
 T = TypeVar("T")
 TRIED_FOR_SUBJECTS = 24, 48, 96
 LEAST_AGREEMENT = 0.2  # Cohen's kappa. Numbers that agree less with the model are not its classes.
-
-
-class Normalisation(NamedTuple):
-    """Cues are kept as pixels from 0 to 1, so that they can be shown to any model."""
-
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    @classmethod
-    def guess(cls, low: Tensor, high: Tensor) -> "Normalisation":
-        """From each channel's extremes: a usual one that they fit, or else a stretch."""
-        imagenet = cls((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-        usual = [cls((0.0,), (1.0,)), cls((0.5,), (0.5,)), cls((0.0,), (1 / 255,))]
-        for each in usual + [imagenet] * (len(low) == 3):
-            ends = each.to_pixels(torch.stack([low, high])[..., None, None])
-            if ends.min() > -0.01 and 0.5 < ends.max() < 1.01 and ends.min() < 0.4:
-                return each
-        std = 1 / (high - low).where(high > low, 1)
-        return cls(tuple((-low * std).tolist()), tuple(std.tolist()))
-
-    def to_pixels(self, inputs: Tensor) -> Tensor:
-        mean, std = (torch.tensor(each, device=inputs.device).view(-1, 1, 1) for each in self)
-        return inputs.float() * std + mean
-
-    def to_inputs(self, pixels: Tensor) -> Tensor:
-        mean, std = (pixels.new_tensor(each).view(-1, 1, 1) for each in self)
-        return (pixels - mean) / std
-
-    def changed(self, inputs: Tensor, pixels: Tensor) -> Tensor:
-        """The inputs that show these pixels. What has not changed stays exact."""
-        std = pixels.new_tensor(self.std).view(-1, 1, 1)
-        return (inputs + (pixels - self.to_pixels(inputs)) / std).to(inputs.dtype)
 
 
 class Batch(NamedTuple):
@@ -105,17 +74,11 @@ class Sample:
         examples, contents, shapes, ranges = zip(*rows, strict=True)
         self.shape: tuple[int, ...] = shapes[0]
         if other := next((each for each in shapes if each != self.shape), None):
-            raise ValueError(
-                f"Images have the shapes {self.shape} and {other}. Resize them to one."
-            )
+            raise ValueError(f"Images have the shapes {shapes[0]} and {other}. Resize them to one.")
         self.read = list(examples)
-        self._contents: dict[int, object] = {
-            x.key: y for x, y in zip(examples, contents, strict=True)
-        }
+        self._contents = {x.key: y for x, y in zip(examples, contents, strict=True)}
         self.examples = {x.key: x for x in dict(zip(contents, examples, strict=True)).values()}
-        self._whole: Sample | None = (
-            None  # for a part, since a change leaves subjects where they are
-        )
+        self._whole: Sample | None = None  # of a part. A change leaves subjects where they are.
         self._draws = {key: draw for draw, key in enumerate(self.examples)}
         low, high, spread = torch.tensor(ranges).unbind(1)
         self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
@@ -146,17 +109,14 @@ class Sample:
         return list(dict.fromkeys(predicted + self.members(target)))
 
     def others(self, target: int) -> list[int]:
-        return [
-            key
-            for key, each in self.examples.items()
-            if target not in (each.prediction, self.classes[key])
-        ]
+        rest = (x for x, each in self.examples.items() if each.prediction != target)
+        return [key for key in rest if self.classes[key] != target]
 
     def map(
-        self, keys: Sequence[int], work: Callable[[Batch], Iterable[T]], size: int | None = None
+        self, keys: Sequence[int], work: Callable[[Batch], Iterable[T]], pixels: int = 0
     ) -> list[T]:
         """A result for each key, from work on batches of the images on their device."""
-        size = size or self.source.batch(self.shape)
+        size = max((pixels or self.source.batch_pixels) // math.prod(self.shape[1:]), 1)
 
         def own() -> dict[int, T]:
             mine = [key for key in keys if key in self._inputs]
@@ -193,7 +153,7 @@ class Sample:
             return [tuple(rows[row::count]) for row in range(count)]
 
         # Many at once, since each call isolates the model and then makes batches of its own.
-        return self.map(keys, work, max(PIXELS_AT_ONCE // (self.shape[1] * self.shape[2]), 1))
+        return self.map(keys, work, PIXELS_AT_ONCE)
 
     def predictions(self, keys: Sequence[int], *changes: Change) -> list[tuple[int | None, ...]]:
         rows = self.answers(keys, *changes)
@@ -237,28 +197,19 @@ class Sample:
     def _found(self, keys: Sequence[int]) -> list[int]:
         def find(batch: Batch) -> list[Tensor | None]:
             rows = [self.examples[key].index for key in batch.keys]
-            return self.source.subjects.masks(
-                batch.inputs.movedim(1, batch.axis), batch.images, rows
-            )
+            inputs = batch.inputs.movedim(1, batch.axis)
+            return self.source.subjects.masks(inputs, batch.images, rows)
 
         if new := [key for key in keys if key not in self._subjects]:
             self._subjects.update(zip(new, (self._whole or self).map(new, find), strict=True))
         return [key for key in keys if self._subjects[key] is not None]
 
     def _batch(self, keys: list[int]) -> Batch:
-        inputs, masks = self._stacked(keys), list(map(self._subjects.get, keys))
+        inputs = torch.stack([self._inputs[key] for key in keys]).to(self.source.device)
+        masks = list(map(self._subjects.get, keys))
         draws, classes = ([each[key] for key in keys] for each in (self._draws, self.classes))
         pixels, axis = self.normalisation.to_pixels(inputs), self.source.axis
         return Batch(pixels, draws, classes, keys, inputs, axis, self.normalisation, masks)
-
-    def _stacked(self, keys: Sequence[int]) -> Tensor:
-        return torch.stack([self._inputs[key] for key in keys]).to(self.source.device)
-
-
-def drawn(source: Source, count: int | None = None) -> list[int]:
-    """Random keys, by default as many as there is room for."""
-    keys = random.Random(source.config.seed).sample(source.keys, len(source.keys))
-    return keys[: count or source.room]
 
 
 def _are_classes(examples: Sequence[Example]) -> bool:

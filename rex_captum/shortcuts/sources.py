@@ -1,5 +1,6 @@
 """What a door hands to the audit: examples that can be read again, and the model that sees them."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,15 +10,19 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from ..config import REXConfig
+from ..config import REXConfig, checked_config
+from ..drawing import Channels
 from ..engine import plain, random_state_kept
 from ..loading.batches import LabelColumn
 from ..loading.datasets import Example, Rows
 from ..methods import REX, each_or_error
-from .subjects import DinoSubjects, Subjects, SubjectsByRow
+from .normalisation import Normalisation
+from .subjects import DinoSubjects, Subjects, SubjectsByRow, checked_subjects
 
 T = TypeVar("T")
-Images: TypeAlias = Iterator[tuple[Example, Tensor]]
+Examples: TypeAlias = Iterator[tuple[Example, Tensor]]
+Batches: TypeAlias = Iterator[tuple[list[Example], Tensor]]
+CUES: list[Any] = []  # the kinds that an audit looks for, as classes
 MOST_IMAGES = 512
 CPU_PIXELS = 10 * 128 * 128  # in a batch, so that its spectra stay near the cache
 PIXELS_AT_ONCE = 64 * 224 * 224
@@ -33,6 +38,8 @@ class Source(ABC):
         classes: How many the model has, once it has answered.
         predictions: By key, those that it has given.
         changes: The user's own cues, by name.
+        names: Of the classes that have one.
+        normalisation: That of the images, if the user has given it.
         measures: What the latest sample has measured of its images.
     """
 
@@ -44,6 +51,8 @@ class Source(ABC):
     classes: int = 0
     subjects: Subjects = field(default_factory=DinoSubjects)
     changes: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    names: Mapping[int, str] = field(default_factory=dict)
+    normalisation: Normalisation | None = None
     predictions: dict[int, int] = field(default_factory=dict)
     measures: dict[object, Any] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
@@ -64,11 +73,19 @@ class Source(ABC):
         """For the few explanations in a finding's picture."""
         return replace(self.config, max_explanations=3, max_passes=150)
 
+    def name_of(self, target: int | None) -> str:
+        return "failed" if target is None else self.names.get(target, f"class {target}")
+
+    def drawn(self, count: int | None = None) -> list[int]:
+        """Random keys, by default as many as there is room for."""
+        keys = random.Random(self.config.seed).sample(self.keys, len(self.keys))
+        return keys[: count or self.room]
+
     @abstractmethod
-    def read(self, keys: Sequence[int]) -> Images:
+    def read(self, keys: Sequence[int]) -> Examples:
         """Those of the examples that this process has."""
 
-    def scan(self) -> Images:
+    def scan(self) -> Examples:
         """All of this process's images that carriers are sought in."""
         return self.read(self.keys)
 
@@ -80,10 +97,10 @@ class Source(ABC):
         """With their places in the dataset, where those take work to establish."""
         return carriers
 
-    def batch(self, shape: Sequence[int]) -> int:
-        """How many images of this shape to work on at once."""
-        pixels = CPU_PIXELS if self.device.type == "cpu" else PIXELS_AT_ONCE
-        return max(pixels // (shape[-2] * shape[-1]), 1)
+    @property
+    def batch_pixels(self) -> int:
+        """How many to work on at once."""
+        return CPU_PIXELS if self.device.type == "cpu" else PIXELS_AT_ONCE
 
     def gather(self, work: Callable[[], T]) -> list[T]:
         """Does the work on every process, and gives each the results of all."""
@@ -107,10 +124,10 @@ class Source(ABC):
             range(len(keys)),
         )
 
-    def classified(self, keys: Sequence[int]) -> Iterator[tuple[list[Example], Tensor]]:
+    def classified(self, keys: Sequence[int]) -> Batches:
         """Batches with predictions, without the images that the model fails on, unless all do."""
         errors, has_worked = [], False
-        for examples, images in in_batches(self.read(keys)):
+        for examples, images in in_batches(self.read(keys), PIXELS_AT_ONCE):
             rows = [row for row, each in enumerate(examples) if each.prediction is None]
             answers = self.answers(images[rows], [examples[row].key for row in rows])
             for row, answer in zip(rows, answers, strict=True):
@@ -119,38 +136,45 @@ class Source(ABC):
                 else:
                     examples[row] = replace(examples[row], prediction=int(answer.argmax()))
                     self.classes = len(answer)
-            kept = [row for row, each in enumerate(examples) if each.prediction is not None]
             numbers, predictions = [x.numbers for x in examples], [x.prediction for x in examples]
-            self.predictions |= {x.key: x.prediction for x in examples if x.prediction is not None}
-            if kept:
-                has_worked = True
-                for row, label in enumerate(
-                    self._labels.labels(numbers, predictions, self.classes)
-                ):
-                    if label is not None:
-                        examples[row] = replace(examples[row], label=label, numbers=())
-                yield [examples[row] for row in kept], images[kept]
+            known = {row: each for row, each in enumerate(predictions) if each is not None}
+            self.predictions |= {examples[row].key: each for row, each in known.items()}
+            if known:
+                has_worked, labels = True, self._labels.labels(numbers, predictions, self.classes)
+                yield [examples[row].labelled(labels[row]) for row in known], images[list(known)]
         if errors and not has_worked:
             raise errors[0]
 
 
 class DataSource(Source):
-    """A tensor, a Dataset or a DataLoader."""
+    """A tensor, a Dataset or a DataLoader, with the arguments of `find_shortcuts`."""
 
     def __init__(
-        self, model: Callable[..., Any], images: Any, config: REXConfig, device: Any, **given: Any
+        self,
+        model: Callable[..., Any],
+        images: Any,
+        config: REXConfig | None = None,
+        class_names: Sequence[str] | None = None,
+        mean: Channels | None = None,
+        std: Channels | None = None,
+        subjects: Any = None,
+        cues: Any = None,
+        device: torch.device | str | None = None,
     ) -> None:
         is_module = isinstance(model, torch.nn.Module)
         weights = chain(model.parameters(), model.buffers()) if is_module else []  # type: ignore[attr-defined]
         found = chain(weights, filter(torch.is_tensor, [images, torch.empty(0)]))
-        device = next(found).device if device is None else torch.device(device)
-        with random_state_kept(device):
+        device = next(found).device if device is None else device
+        super().__init__(model, checked_config(config), torch.device(device), ())
+        self.subjects, self.changes = checked_subjects(subjects), checked_changes(cues)
+        self.names, self.normalisation = numbered_names(class_names), Normalisation.given(mean, std)
+        with random_state_kept(self.device):
             self._rows = Rows(images)
-        super().__init__(model, config, device, self._rows.keys, **given)
+        self.keys = self._rows.keys
         if isinstance(self.subjects, SubjectsByRow):
             self.subjects.check_count(self._rows.count)
 
-    def read(self, keys: Sequence[int]) -> Images:
+    def read(self, keys: Sequence[int]) -> Examples:
         with random_state_kept(self.device):  # a loader draws its workers' seeds
             for example, image in self._rows.read(keys):
                 if image.ndim != 3 or not image.is_floating_point():
@@ -161,7 +185,21 @@ class DataSource(Source):
                 yield example, plain(image).detach()[None].movedim(self.axis, 1)[0]
 
 
-def in_batches(images: Iterable[tuple[Example, Tensor]]) -> Iterator[tuple[list[Example], Tensor]]:
+def in_batches(images: Iterable[tuple[Example, Tensor]], pixels: int) -> Batches:
     for shape, alike in groupby(images, lambda pair: pair[1].shape):
-        while some := list(islice(alike, max(PIXELS_AT_ONCE // shape[1:].numel(), 1))):
+        while some := list(islice(alike, max(pixels // shape[1:].numel(), 1))):
             yield [example for example, _ in some], torch.stack([image for _, image in some])
+
+
+def numbered_names(class_names: Sequence[str] | None) -> dict[int, str]:
+    return {} if class_names is None else dict(enumerate(map(str, class_names)))
+
+
+def checked_changes(cues: Any) -> dict[str, Callable[[Tensor], Tensor]]:
+    cues = {} if cues is None else cues
+    is_named = isinstance(cues, Mapping) and all(isinstance(name, str) for name in cues)
+    if not (is_named and all(map(callable, cues.values()))):
+        raise TypeError(f"cues must be a dict from names to functions of images, not {cues!r:.60}.")
+    if clash := cues.keys() & {each.kind for each in CUES}:
+        raise ValueError(f"{clash.pop()!r} is a kind of our own. Give your cue another name.")
+    return dict(cues)

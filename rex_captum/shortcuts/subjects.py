@@ -21,9 +21,11 @@ class Subjects:
 
     Attributes:
         least_share: The share of images that must have one, for any to be trusted.
+        is_strict: A mask that is in doubt counts as none.
+        waits: For a download, if one is needed.
     """
 
-    least_share = 0.0
+    least_share, is_strict, waits = 0.0, True, True
 
     def __init__(self, given: Any = None) -> None:
         self._given = given
@@ -39,9 +41,7 @@ class Subjects:
         if new := [at for at, each in enumerate(ids) if each not in self._known]:
             found = self._find(inputs[new], pixels[new], [rows[at] for at in new])
             if len(found) != len(new):
-                raise ValueError(
-                    f"subjects gave {len(found)} masks or boxes for {len(new)} images."
-                )
+                raise ValueError(f"subjects gave {len(found)} masks or boxes, not {len(new)}.")
             for at, each in zip(new, found, strict=True):
                 self._known[ids[at]] = _as_mask(each, pixels.shape[2:])
         masks = [self._known[each] for each in ids]
@@ -55,29 +55,29 @@ class Subjects:
 
 
 class SubjectsByRow(Subjects):
+    def __init__(self, of_row: Callable[[int], Any], count: int) -> None:
+        super().__init__(of_row)
+        self._count = count
+
     def check_count(self, *rows: int) -> None:
         """Given the length of each dataset."""
-        if rows != (len(self._given),):
+        if rows != (self._count,):
             raise ValueError(
-                f"subjects has {len(self._given)} masks or boxes, and the data has {sum(rows)} "
+                f"subjects has {self._count} masks or boxes, and the data has {sum(rows)} "
                 "images. Give one for each, in the order of one dataset, or give a function."
             )
 
     def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
-        return [None if row is None else self._given[row] for row in rows]
+        return [None if row is None else self._given(row) for row in rows]
 
 
 class DinoSubjects(Subjects):
     least_share = 0.5
 
-    def __init__(self, waits: bool = True, is_strict: bool = True) -> None:
-        super().__init__()
-        self._waits, self._is_strict = waits, is_strict
-
     def obstacle(self, shape: Sequence[int]) -> str | None:
         if shape[0] not in (1, 3) or min(shape[1:]) < LEAST_PHOTO_SIDE:
             return f"the images are no photos of {LEAST_PHOTO_SIDE} pixels or more. {GIVE_SUBJECTS}"
-        if not (self._waits or dino.download().done()):
+        if not (self.waits or dino.download().done()):
             return "DINOv2, which finds the subjects, is still being fetched"
         if error := dino.download().exception():
             cause = str(error).partition("\n")[0].rstrip(".")
@@ -85,18 +85,18 @@ class DinoSubjects(Subjects):
         return None
 
     def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
-        return dino.subject_masks(pixels, self._is_strict)
+        return dino.subject_masks(pixels, self.is_strict)
 
 
-def checked_subjects(given: Callable[[Tensor], Any] | Any, **for_dino: Any) -> Subjects:
+def checked_subjects(given: Any) -> Subjects:
     if given is None or given is True:
-        return DinoSubjects(**for_dino)
+        return DinoSubjects()
     if given is False or callable(given):
         return Subjects(None if given is False else given)
     if isinstance(given, str | dict) or not hasattr(given, "__getitem__") or not len(given):
         raise TypeError(f"{_FORMS} It is {given!r:.60}.")
     _as_mask(given[0], (1, 1))
-    return SubjectsByRow(given)
+    return SubjectsByRow(given.__getitem__, len(given))
 
 
 def _as_mask(given: Any, size: Sequence[int]) -> Tensor | None:

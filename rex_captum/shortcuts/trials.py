@@ -1,16 +1,51 @@
-"""Changes a sample's images with a cue and with its control, and asks the model."""
+"""Changes a sample's images with a cue and with its control, and says what that shows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
 
-from .evidence import FEWEST_PAIRS, STAGES, Evidence, Pair, weigh
+from .evidence import FEWEST_PAIRS, STAGES, Evidence, Pair, Verdict, weigh
 from .kinds import Cue, Exhibit, Spot
 from .sample import Batch, Sample
+from .sources import Source
 
 PICTURED, CARRIERS_PICTURED = 3, 7
 MOST_CARRIERS = 48  # from which the cue is removed
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """What is known of one kind of cue in one class. What was not measured is None.
+
+    Attributes:
+        target: The class, which is called `label`. That is its own name if `is_named`.
+        verdict: "confirmed", "cleared" or "untested", for a `reason`.
+        flips: The share of other classes' images that get the target once the cue is added.
+        control: The same for a change of the same size that lacks it.
+        interval: The 95% interval of flips minus control.
+        trials: How many images were changed.
+    """
+
+    kind: str
+    target: int
+    label: str
+    is_named: bool
+    verdict: Verdict
+    reason: str
+    flips: float | None = None
+    control: float | None = None
+    interval: tuple[float, float] | None = None
+    trials: int | None = None
+
+    @staticmethod
+    def about(source: Source, kind: str, target: int, verdict: Verdict, reason: str) -> "Check":
+        return Check(kind, target, source.name_of(target), target in source.names, verdict, reason)
+
+    @property
+    def effect(self) -> float:
+        return (self.flips or 0) - (self.control or 0)
 
 
 class Trial:
@@ -34,9 +69,8 @@ class Trial:
 
     def carriers(self, keys: Sequence[int]) -> list[int]:
         new = [key for key in keys if key not in self._spots]
-        self._spots |= zip(
-            new, self.sample.map(new, lambda x: self.cue.spot(x.images)), strict=True
-        )
+        spots = self.sample.map(new, lambda batch: self.cue.spot(batch.images))
+        self._spots |= zip(new, spots, strict=True)
         return [key for key in keys if self._spots[key]]
 
     def removable(self, keys: Sequence[int]) -> list[int]:
@@ -58,6 +92,23 @@ class Trial:
         recipients, self._outcomes = plain(), {}
         return weigh(more_pairs, self.threshold)
 
+    def check(self, tests: int) -> Check:
+        """`tests` is the number of trials from which a chance result could have come."""
+        evidence, source, about = self.evidence, self.sample.source, (self.cue.kind, self.target)
+        if evidence.pairs < FEWEST_PAIRS:
+            reason = f"under {FEWEST_PAIRS} images of other classes could be changed. Give more"
+            return Check.about(source, *about, "untested", self.cue.obstacle(self.sample) or reason)
+        verdict = evidence.verdict(self.threshold, tests)
+        reason = {
+            "confirmed": f"it turns at least {self.threshold:.0%} more than its control",
+            "cleared": f"it turns under {self.threshold:.0%} more than its control",
+            "untested": "its effect is too near the threshold to tell. Give more images",
+        }[verdict]
+        figures = {name: getattr(evidence, name) for name in ("flips", "control", "interval")}
+        return replace(
+            Check.about(source, *about, verdict, reason), trials=evidence.pairs, **figures
+        )
+
     def reliance(self) -> float | None:
         """The share of its carriers in the class that leave it without the cue, if any."""
         sample, target = self.sample, self.target
@@ -68,30 +119,27 @@ class Trial:
         left = cleaned.map(carriers, lambda batch: self.cue.spot(batch.images))
         keys = [key for key, spot in zip(carriers, left, strict=True) if not spot]
         classes = [x for (x,) in cleaned.predictions(keys, lambda x: x.images) if x is not None]
-        return (
-            1 - classes.count(target) / len(classes) if 2 * len(classes) > len(carriers) else None
-        )
+        is_telling = 2 * len(classes) > len(carriers)
+        return 1 - classes.count(target) / len(classes) if is_telling else None
 
-    def exhibits(self, name_of: Callable[[int | None], str]) -> list[Exhibit]:
+    def exhibits(self) -> list[Exhibit]:
         """Its carriers, and other images as they are, with the cue, and with the control."""
         sample, cue, outcomes = self.sample, self.cue, self._outcomes
+        name_of = sample.source.name_of
         keys = self.carriers(sample.given(self.target)[:MOST_CARRIERS])
         rows, keys = list(cue.exhibits(sample, self.target, keys)), keys[:CARRIERS_PICTURED]
         if keys:
             names = [name_of(sample.examples[key].prediction) for key in keys]
-            boxes = [
-                spot if isinstance(spot, tuple) else (0, 0, 0, 0)
-                for spot in map(self._spots.get, keys)
-            ]
+            boxes = [x if isinstance(x, tuple) else (0,) * 4 for x in map(self._spots.get, keys)]
             rows.insert(0, Exhibit("Images that carry it", sample.stack(keys), names, boxes))
 
         def three_ways(batch: Batch) -> torch.Tensor:
             return torch.stack([batch.images, cue.add(batch), cue.control(batch)], 1)
 
-        shown = sorted(
-            outcomes, key=lambda x: (outcomes[x][0] != self.target, len({*outcomes[x]}) < 2)
-        )
-        for key in shown[:PICTURED]:
+        def dullness(key: int) -> tuple[bool, bool]:
+            return outcomes[key][0] != self.target, len(set(outcomes[key])) < 2
+
+        for key in sorted(outcomes, key=dullness)[:PICTURED]:
             ((before,),) = self._changed.predictions([key], lambda batch: batch.images)
             added, control = map(name_of, outcomes[key])
             captions = [name_of(before), f"with it: {added}", f"control: {control}"]

@@ -51,9 +51,7 @@ def _from_version_1(old: dict[str, Any], arrays: Mapping[str, Any], number: int)
     images, names, kind = old["examples"], old["class_names"], old["kind"]
     low, high = min(float(images.min()), 0), max(float(images.max()), 1)
     mean, std = old["mean"] or [-low / (high - low)], old["std"] or [1 / (high - low)]
-    offset, gain = (
-        np.resize(np.array(each, "f4"), len(images[0]))[:, None, None] for each in (mean, std)
-    )
+    offset, gain = (np.resize(x, (len(images[0]), 1, 1)).astype("f4") for x in (mean, std))
     pixels = {key: old[key] * gain + offset for key in old.keys() & _PIXELS_OF_VERSION_1}
 
     def exhibit(title: str, shown: np.ndarray, captions: list[str], boxes: Any = ()) -> Any:
@@ -77,11 +75,8 @@ def _from_version_1(old: dict[str, Any], arrays: Mapping[str, Any], number: int)
         contrast, direction = old["cue_contrast"], old["cue_direction"] / gain.ravel()
         shift = gain[:, 0] * old["cue_shift"][:, None] + (1 - contrast) * offset[:, 0]
         same = np.eye(len(shift), dtype="f4")
-        cue = {
-            "type": "Colour",
-            "noun": "a colour cast",
-            "mix": np.hstack([contrast * same, shift]),
-        }
+        cue = {"type": "Colour", "noun": "a colour cast"}
+        cue |= {"mix": np.hstack([contrast * same, shift])}
         cue |= {"opposite": np.hstack([same, -shift]) / contrast}
         cue |= {"direction": np.append(direction, np.float32(0))}
         cue |= {"level": float(old["cue_threshold"] + (direction * offset.ravel()).sum())}

@@ -53,17 +53,10 @@ def _with_flags(model: LoadedModel, options: ModelOptions) -> LoadedModel:
     if options.bgr or options.grey:
         flags["channels"] = "--grey" if options.grey else "--bgr"
     is_bgr, (mean, std) = model.is_bgr or options.bgr, _given_colours(options)
-    mean, std = (
-        x[:: -1 if is_bgr else 1] or tuple(y) for x, y in ((mean, model.mean), (std, model.std))
-    )
-    model = replace(
-        model,
-        mean=mean,
-        std=std,
-        is_bgr=is_bgr,
-        is_grey=options.grey,
-        origins=model.origins | flags,
-    )
+    order = -1 if is_bgr else 1
+    mean, std = mean[::order] or tuple(model.mean), std[::order] or tuple(model.std)
+    model = replace(model, mean=mean, std=std, origins=model.origins | flags)
+    model = replace(model, is_bgr=is_bgr, is_grey=options.grey)
     if options.size or options.crop:
         size = options.size or model.prepare(Image.new("RGB", (256, 256))).shape[1:]
         model = replace(model, crop=scaled_to(size[0], size[-1], options.crop))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,6 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor, nn
-
-from ...config import REXConfig
 
 
 @dataclass(frozen=True)
@@ -43,16 +41,22 @@ class ModelOptions:
     device: str | None = None
 
 
+def to_tensor(image: Image.Image) -> Tensor:
+    from torchvision.transforms import functional  # which takes a second to import
+
+    return functional.to_tensor(image)
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     """Its `network` always takes red first. `origins` says where each fact is from."""
 
     name: str
     network: nn.Module
-    crop: Callable[[Image.Image], Tensor] | None  # to the input's size, with values in 0 to 1
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    class_names: list[str] | None
+    crop: Callable[[Image.Image], Tensor] = to_tensor  # which also gives it the input's size
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    class_names: list[str] | None = None
     source: str = ""
     device: str = "cpu"
     names_file: list[str] | None = None  # its lines, which saved fingerprints cover
@@ -64,21 +68,11 @@ class LoadedModel:
     is_multilabel: bool = False
     origins: dict[str, str] = field(default_factory=dict)
 
-    def label(self, index: int) -> str | None:
-        return (
-            self.class_names[index] if self.class_names and index < len(self.class_names) else None
-        )
-
     def prepare(self, image: Image.Image) -> Tensor:
-        assert self.crop is not None
-        pixels = self.crop(image.convert("L") if len(self.mean) == 1 or self.is_grey else image)[
-            : len(self.mean)
-        ]
+        is_grey = self.is_grey or len(self.mean) == 1
+        pixels = self.crop(image.convert("L") if is_grey else image)[: len(self.mean)]
         mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
         return (pixels - mean) / std
-
-    def configured(self, config: REXConfig) -> REXConfig:
-        return replace(config, multilabel=config.multilabel or self.is_multilabel)
 
     def __str__(self) -> str:
         channels, *size = self.prepare(Image.new("RGB", (256, 256))).shape
@@ -131,10 +125,7 @@ def scaled_to(
     """The whole image, or with `share` its centre."""
     from torchvision import transforms
 
-    steps = [transforms.Resize((height, width))]
-    if share is not None:
-        steps = [
-            transforms.Resize(int(max(height, width) / share)),
-            transforms.CenterCrop((height, width)),
-        ]
+    size = height, width
+    steps = [transforms.Resize(size if share is None else int(max(size) / share))]
+    steps += [] if share is None else [transforms.CenterCrop(size)]
     return transforms.Compose([*steps, transforms.ToTensor()])

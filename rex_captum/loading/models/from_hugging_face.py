@@ -20,13 +20,9 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
         kind = "ObjectDetection" if _detects(config) else "ImageClassification"
         if classes:
             config.num_labels = classes["num_classes"]
-        network, loaded = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
-            name,
-            config=config,
-            output_loading_info=True,
-            ignore_mismatched_sizes=bool(classes),
-            **SAFE,
-        )
+        load_from = getattr(transformers, f"AutoModelFor{kind}").from_pretrained
+        asked = {"output_loading_info": True, "ignore_mismatched_sizes": bool(classes)}
+        network, loaded = load_from(name, config=config, **asked, **SAFE)
     except (ImportError, OSError, ValueError) as error:
         raise ValueError(
             f"Could not load {name} as a Hugging Face image classifier or detector. It needs "
@@ -47,7 +43,7 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
         filled, report = type(network).from_pretrained(None, **options)
         return state if report["missing_keys"] or report["unexpected_keys"] else filled.state_dict()
 
-    bare = LoadedModel(options.model, network.float(), None, (), (), None, "hf", adapted=adapted)
+    bare = LoadedModel(options.model, network.float(), source="hf", adapted=adapted)
     return described(bare, name, options, config)
 
 
@@ -69,9 +65,7 @@ def described(
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(name, **SAFE)
     except OSError:
-        require_flags(
-            options, f"{name}, which has no preprocessor_config.json,", "size", "mean", "std"
-        )
+        require_flags(options, f"{name}, with no preprocessor_config.json,", "size", "mean", "std")
         return model
     # Measured, since each kind of processor has its own words for it.
     raw = _Processed(processor, (0,), (1,))

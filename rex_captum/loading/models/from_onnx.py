@@ -1,33 +1,33 @@
 """An ONNX file, in ONNX Runtime."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from . import from_hugging_face, ultralytics
-from .base import LoadedModel, ModelOptions, optional, require_flags, scaled_to
+from .base import LoadedModel, ModelOptions, optional, require_flags, scaled_to, to_tensor
 
 TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8"}
 
 
 def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedModel:
-    runtime, source = optional("onnxruntime", "onnx"), hashlib.sha256(Path(name).read_bytes())
+    runtime, source = optional("onnxruntime", "onnx"), sha256(Path(name).read_bytes()).hexdigest()
     if options.weights is not None:
         raise ValueError("An ONNX file holds its own weights. Leave out --weights.")
     has_cuda = "CUDAExecutionProvider" in runtime.get_available_providers()
-    device = torch.device(
-        options.device or ("cuda" if has_cuda and torch.cuda.is_available() else "cpu")
-    )
-    on_cuda = [("CUDAExecutionProvider", {"device_id": device.index or 0})] * (
-        has_cuda and device.type == "cuda"
-    )
+    usual = "cuda" if has_cuda and torch.cuda.is_available() else "cpu"
+    device = torch.device(options.device or usual)
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if has_cuda and device.type == "cuda":
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
     try:
-        session = runtime.InferenceSession(name, providers=[*on_cuda, "CPUExecutionProvider"])
+        session = runtime.InferenceSession(name, providers=providers)
         network = Session(session)
     except Exception as error:  # its errors share no class
         raise ValueError(f"{name} cannot be used: {error}. Export it again.") from error
@@ -37,9 +37,7 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
             "Install onnxruntime-gpu for CUDA, or pass --device cpu."
         )
     channels, *size = (each if isinstance(each, int) else None for each in network.shape)
-    model = LoadedModel(
-        name, network, None, (), (), None, source.hexdigest(), str(device), channels=channels
-    )
+    model = LoadedModel(name, network, source=source, device=str(device), channels=channels)
     config = next((x for x in Path(name).parents[:2] if (x / "config.json").is_file()), None)
     if network.is_yolo:
         model = ultralytics.described(model, network.metadata)
@@ -49,15 +47,15 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
         require_flags(options, "An ONNX model", "mean", "std")
     if channels and len(options.mean or [0]) not in (1, channels):
         raise ValueError(f"{name} takes {channels} channels. Give --mean one value.")
+    is_unsized = model.crop is to_tensor
     if not (size[0] and size[1]):
-        require_flags(options, "An ONNX model that takes any size", *["size"] * (not model.crop))
+        require_flags(options, "An ONNX model that takes any size", *["size"] * is_unsized)
     elif options.size and [options.size[0], options.size[-1]] != size:
         raise ValueError(f"{name} takes only the size {size}. Leave out --size.")
-    elif model.crop is None:
+    elif is_unsized:
         model = replace(model, crop=scaled_to(size[0], size[1]))
-    return replace(
-        model, class_names=model.class_names or network.mapped_names(options.size or size)
-    )
+    names = model.class_names or network.mapped_names(options.size or size)
+    return replace(model, class_names=names)
 
 
 class Session(nn.Module):
@@ -75,9 +73,7 @@ class Session(nn.Module):
             raise ValueError(f"it takes {taken}, and not one batch of float images")
         self._session, self._input = session, given
         self._is_channels_last = given.shape[3] in (1, 3) and given.shape[1] not in (1, 3)
-        self.shape = [
-            given.shape[axis] for axis in ((3, 1, 2) if self._is_channels_last else (1, 2, 3))
-        ]
+        self.shape = [given.shape[x] for x in ((3, 1, 2) if self._is_channels_last else (1, 2, 3))]
         self._has_sigmoids: bool | None = None
         self.metadata = session.get_modelmeta().custom_metadata_map
         self.is_yolo = self.metadata.keys() >= {"task", "names", "imgsz"}
@@ -86,10 +82,8 @@ class Session(nn.Module):
         """Those of a model that gives its scores as a map from names."""
         if not any(each.type.startswith("seq(map(string") for each in self._session.get_outputs()):
             return None
-        channels, batch = (
-            x if isinstance(x, int) else y
-            for x, y in ((self.shape[0], 3), (self._input.shape[0], 1))
-        )
+        given = (self._input.shape[0], 1), (self.shape[0], 3)
+        batch, channels = (fixed if isinstance(fixed, int) else usual for fixed, usual in given)
         outputs = self._outputs(torch.zeros(batch, channels, size[0], size[-1]))
         return next(list(each[0]) for each in outputs if isinstance(each, list))
 
@@ -115,9 +109,8 @@ class Session(nn.Module):
                 "Export it with Ultralytics' metadata, or with boxes, scores and labels."
             )
         # Some exports give the label before the scores.
-        return (
-            named if "logits" in named else tuple(filter(torch.is_floating_point, named.values()))
-        )
+        scores = tuple(filter(torch.is_floating_point, named.values()))
+        return named if "logits" in named else scores
 
     def _run(self, images: Tensor) -> dict[str, Any]:
         named = {}
@@ -130,7 +123,5 @@ class Session(nn.Module):
 
     def _outputs(self, images: Tensor) -> list[Any]:
         images = images.movedim(1, -1) if self._is_channels_last else images
-        batch = (
-            images.detach().cpu().contiguous().numpy().astype(TYPES[self._input.type], copy=False)
-        )
+        batch = np.ascontiguousarray(images.numpy(force=True), TYPES[self._input.type])
         return self._session.run(None, {self._input.name: batch})

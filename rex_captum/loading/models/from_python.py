@@ -19,4 +19,4 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
     network = build() if callable(build) else None
     if not isinstance(network, nn.Module):
         raise ValueError(f"{file} needs a function {function}() that returns a torch.nn.Module.")
-    return LoadedModel(options.model, network, None, (), (), None, source)
+    return LoadedModel(options.model, network, source=source)

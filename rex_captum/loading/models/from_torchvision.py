@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 from torch import Tensor, nn
 
-from .base import LoadedModel, ModelOptions
+from .base import LoadedModel, ModelOptions, to_tensor
 
 # Their pretrained forms rescale the input, and have extra heads that only training uses.
 AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.",), "googlenet": ("aux1.", "aux2.")}
@@ -34,23 +34,18 @@ def load(name: str, options: ModelOptions, classes: dict[str, int]) -> LoadedMod
         detector: Any = _built(name, arguments | {"weights_backbone": None})
         if name in WITHOUT_EPSILON:
             detector.register_load_state_dict_post_hook(_drop_epsilon)
-        return LoadedModel(
-            spec, detector, _Whole(detector.transform.max_size), (0, 0, 0), (1, 1, 1), names, source
-        )
+        whole = _Whole(detector.transform.max_size)
+        return LoadedModel(spec, detector, whole, (0, 0, 0), (1, 1, 1), names, source)
     if not pretrained and name in AUXILIARY_HEADS:
         arguments |= {"transform_input": True, "aux_logits": False, "init_weights": False}
         source += " with transform_input"
     if not pretrained and name.startswith("vit_"):
         arguments["image_size"] = (options.size or preset.crop_size)[0]
     resize = transforms.Resize(preset.resize_size, preset.interpolation)
-    steps = [resize, transforms.CenterCrop(preset.crop_size), transforms.ToTensor()]
-    network, unused = _built(name, arguments), AUXILIARY_HEADS.get(name, ())
-    model = LoadedModel(
-        spec, network, transforms.Compose(steps), preset.mean, preset.std, names, source
-    )
-    return replace(
-        model, adapted=lambda state: {x: state[x] for x in state if not x.startswith(unused)}
-    )
+    centre, unused = transforms.CenterCrop(preset.crop_size), AUXILIARY_HEADS.get(name, ())
+    crop = transforms.Compose([resize, centre, transforms.ToTensor()])
+    model = LoadedModel(spec, _built(name, arguments), crop, preset.mean, preset.std, names, source)
+    return replace(model, adapted=lambda old: {x: old[x] for x in old if not x.startswith(unused)})
 
 
 def _drop_epsilon(detector: nn.Module, _: object) -> None:
@@ -79,8 +74,6 @@ class _Whole:
     longest: int
 
     def __call__(self, image: Image.Image) -> Tensor:
-        from torchvision.transforms.functional import to_tensor
-
         image = image.copy()
         image.thumbnail((self.longest, self.longest), Image.Resampling.BILINEAR)
         return to_tensor(image)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .base import LoadedModel, scaled_to
+from .base import LoadedModel, scaled_to, to_tensor
 
 PADDING = (114, 114, 114)
 MOST_BOXES, SAME_OBJECT = 300, 0.7  # the second as an IoU
@@ -15,9 +15,7 @@ MOST_BOXES, SAME_OBJECT = 300, 0.7  # the second as an IoU
 
 def described(model: LoadedModel, metadata: Mapping[str, str]) -> LoadedModel:
     if (task := metadata["task"]) not in ("classify", "detect", "segment"):
-        raise ValueError(
-            f"{model.name} is for the task {task!r}. Export a classifier or a detector."
-        )
+        raise ValueError(f"{model.name} has the task {task!r}. Export a classifier or a detector.")
     names, (height, width) = (ast.literal_eval(metadata[key]) for key in ("names", "imgsz"))
     return replace(
         model,
@@ -33,11 +31,8 @@ def detections_in(output: Tensor, metadata: Mapping[str, str]) -> dict[str, Tens
     """For one image. Unless the export has suppressed them, many anchors see each object."""
     from torchvision.ops import batched_nms, box_convert
 
-    if (
-        metadata.get("end2end") == "True"
-        or "'nms': True" in metadata.get("args", "")
-        or (output.shape[1] == 6 < len(output))
-    ):
+    is_suppressed = metadata.get("end2end") == "True" or "'nms': True" in metadata.get("args", "")
+    if is_suppressed or output.shape[1] == 6 < len(output):
         return {"boxes": output[:, :4], "scores": output[:, 4], "labels": output[:, 5]}
     scores, labels = output[4 : 4 + len(ast.literal_eval(metadata["names"]))].float().max(0)
     best = scores.topk(min(MOST_BOXES, len(scores))).indices
@@ -52,7 +47,5 @@ class _Letterbox:
     width: int
 
     def __call__(self, image: Image.Image) -> Tensor:
-        from torchvision.transforms.functional import to_tensor
-
         size, colour = (self.width, self.height), PADDING[: len(image.getbands())]
         return to_tensor(ImageOps.pad(image, size, Image.Resampling.BILINEAR, colour))

@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ...removal import Inpaint
+from ..normalisation import in_eight_bits
 from ..sample import Batch, Sample
 from ..subjects import GIVE_SUBJECTS
-from .cue import Cue, Exhibit, Spot, Untestable, Words
+from .cue import Exhibit, Spot, Untestable, Words
 from .matching import blurred, detail
-from .traits import FEWEST_DONORS, Boundary, controls_for, donors_for, standing_out
+from .traits import FEWEST_DONORS, Boundary, Donated, standing_out
 
 DONORS, STEP = 24, 8  # the second is how many subjects are sought at a time
 RIM = 1 / 8  # of a side
@@ -25,18 +26,14 @@ EXPLAINED = 3
 
 
 @dataclass(frozen=True, eq=False)
-class BackgroundCue(Cue):
+class BackgroundCue(Donated):
     """An image keeps its subject and takes the rest from a donor.
 
     Attributes:
         donors: Images of the class with their subjects painted out, in 8 bits.
-        controls: The same of other images, whose classes are `control_classes`.
         direction: With `level`, tells a carrier by its `_rim`, which needs no subject.
     """
 
-    donors: Tensor
-    controls: Tensor
-    control_classes: Tensor
     direction: Tensor
     level: float
     kind = "background"
@@ -60,8 +57,7 @@ class BackgroundCue(Cue):
             rims = [sample.measured(each, _rim) for each in (own, others)]
             own = [own[row] for row in standing_out(*rims)]
         (_, donors), (keys, controls) = _scenes(sample, own), _scenes(sample, others)
-        classes = torch.tensor([sample.classes[key] for key in keys])
-        yield cls(donors, controls, classes, *Boundary.between(*rims))
+        yield cls(*Boundary.between(*rims)).of(donors, controls, sample, keys)
 
     @staticmethod
     def obstacle(sample: Sample) -> str | None:
@@ -73,14 +69,11 @@ class BackgroundCue(Cue):
     def spot(self, images: Tensor) -> Sequence[Spot]:
         return Boundary(self.direction, self.level).beyond(_rim(images))
 
-    def add(self, batch: Batch) -> Tensor:
-        return _in_front_of(batch, donors_for(batch, self.donors) / 255)
-
-    def control(self, batch: Batch) -> Tensor:
-        return _in_front_of(batch, controls_for(batch, self.controls, self.control_classes) / 255)
+    def give(self, batch: Batch, scenes: Tensor) -> Tensor:
+        return batch.images.where(batch.subjects(), _sized(scenes / 255, batch.images))
 
     def remove(self, batch: Batch) -> Tensor:
-        return _in_front_of(batch, donors_for(batch, self.controls) / 255)
+        return self.give_one_of(batch, self.controls)
 
     def for_training(self, sample: Sample) -> "BackgroundCue":
         """The backgrounds of all classes."""
@@ -91,16 +84,12 @@ class BackgroundCue(Cue):
 
         def explain(batch: Batch) -> list[Tensor | None]:
             scene, others = _painted_out(batch), self.controls[:16].to(batch.images) / 255
-            image, reference = (
-                batch.normalisation.to_inputs(x).to(batch.inputs)
-                for x in (scene, _sized(others, scene))
-            )
+            both = batch.normalisation.to_inputs(torch.cat([scene, _sized(others, scene)]))
+            both, subject = both.to(batch.inputs), batch.subjects()[0].cpu()
             with suppress(RuntimeError, ValueError):  # the model may refuse masked images
-                masks = sample.source.explanations(image[0], batch.keys[0], target, reference)
+                masks = sample.source.explanations(both[0], batch.keys[0], target, both[1:])
                 # One that lies mostly where the subject was shows only our own paint.
-                masks = masks[
-                    2 * (masks & batch.subjects()[0].cpu()).sum((1, 2)) < masks.sum((1, 2))
-                ]
+                masks = masks[2 * (masks & subject).sum((1, 2)) < masks.sum((1, 2))]
                 if len(masks):
                     shown = torch.cat([batch.images, scene]).cpu()
                     shown[1] = shown[1].where(masks.any(0), 0.8 + 0.2 * shown[1])
@@ -123,16 +112,12 @@ def _scenes(sample: Sample, keys: Sequence[int], count: int = DONORS) -> tuple[l
             found += [key for key in some if sample.subject_share(key) < LARGEST_SUBJECT]
     if len(found) < FEWEST_DONORS:
         raise Untestable(f"too few images have a clear subject. {GIVE_SUBJECTS}")
-    return found, sample.stack(found, lambda x: (255 * _painted_out(x).clamp(0, 1)).round().byte())
+    return found, sample.stack(found, lambda x: in_eight_bits(_painted_out(x)))
 
 
 def _painted_out(batch: Batch) -> Tensor:
     reach = round(GROWTH * max(batch.images.shape[2:]))
     return Inpaint()(batch.images, blurred(batch.subjects().float(), 2 * reach + 1) == 0)
-
-
-def _in_front_of(batch: Batch, scenes: Tensor) -> Tensor:
-    return batch.images.where(batch.subjects(), _sized(scenes, batch.images))
 
 
 def _sized(scenes: Tensor, like: Tensor) -> Tensor:
@@ -146,10 +131,6 @@ def _rim(images: Tensor) -> Tensor:
         down, across = (max(round(RIM * each), 1) for each in layer.shape[2:])
         sides = torch.cat([layer[..., :across], layer[..., -across:]], 3)
         for part in (layer[..., :down, :], layer[..., -down:, :], sides):
-            mean = part.mean((2, 3))
-            features += (
-                [(mean + 1e-3).log()]
-                if is_detail
-                else [mean, part.std((2, 3)).mean(1, keepdim=True)]
-            )
+            mean, contrast = part.mean((2, 3)), part.std((2, 3)).mean(1, keepdim=True)
+            features += [(mean + 1e-3).log()] if is_detail else [mean, contrast]
     return torch.cat(features, 1)

@@ -59,16 +59,13 @@ class Colour(Cue):
         if carriers := _carriers(hues(own), hues(others)):
             usual, theirs = (tones_of(x).median(0).values for x in (others, own[carriers]))
             # A cast is added, or as with a wrong white balance it is multiplied.
-            shift, gain = (
-                _cast(theirs - usual),
-                _common(((theirs + DARK) / (usual + DARK)).log()[2:]),
-            )
+            shift = _cast(theirs - usual)
+            gain = _common(((theirs + DARK) / (usual + DARK)).log()[2:])
             misses = [(theirs - each).abs().sum() for each in (usual + shift, usual * gain.exp())]
             shift, gain = (shift, 0 * gain) if misses[0] <= misses[1] else (0 * shift, gain)
             if (both := shift + gain).std() * (channels - 1) ** 0.5 > LEAST_HUE * both.norm():
-                mix, opposite = (
-                    torch.cat([(x * gain).exp().diag(), x * shift[:, None]], 1) for x in (1, -1)
-                )
+                mix = torch.cat([gain.exp().diag(), shift[:, None]], 1)
+                opposite = torch.cat([(-gain).exp().diag(), -shift[:, None]], 1)
                 yield cls("a colour cast", mix, opposite, *Boundary.between(own[carriers], others))
         if carriers := _carriers(own[:, -1:], others[:, -1:]):
             factor = float((own[carriers, -1].median() - others[:, -1].median()).exp())
@@ -102,13 +99,8 @@ def _features(images: Tensor) -> Tensor:
     """The `tones`, and last the log of the saturation: how much hue varies, beside brightness."""
     grey = images.mean(1, keepdim=True)
     hue, brightness = ((images - grey).std((2, 3)).mean(1), grey.std((1, 2, 3)))
-    return torch.cat(
-        [
-            tones(images, frames_of(images)).flatten(1),
-            (hue / (brightness + 1e-6) + 0.01).log()[:, None],
-        ],
-        1,
-    )
+    saturation = (hue / (brightness + 1e-6) + 0.01).log()
+    return torch.cat([tones(images, frames_of(images)).flatten(1), saturation[:, None]], 1)
 
 
 def _carriers(own: Tensor, others: Tensor) -> list[int]:

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from ..sample import Batch, Sample
 
-Box: TypeAlias = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
+Corners: TypeAlias = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 # What an image shows of a cue: where it is, True if it is everywhere, or None.
-Spot: TypeAlias = Box | bool | None
-CUES: list[type["Cue"]] = []  # what an audit looks for
+Spot: TypeAlias = Corners | bool | None
 
 
 class Untestable(Exception):

@@ -10,6 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
+from ..normalisation import in_eight_bits
+from ..sample import Batch
 from .cue import Words
 from .traits import Trait, within_range
 
@@ -31,29 +33,25 @@ class Detail(Trait):
 
     @property
     def words(self) -> Words:
-        *bands, noise, blocks = (
-            self.donors.median(0).values - self.controls.median(0).values
-        ).tolist()
+        usual = self.controls.median(0).values
+        *bands, noise, blocks = (self.donors.median(0).values - usual).tolist()
         noun = "blur" if sum(bands) < 0 else "noise" if noise > 1 else "fine detail"
         noun = "compression" if blocks > BLOCKIER else noun
-        advice = (
-            "Resize and compress all classes alike, or blur and add noise at random in training."
-        )
+        advice = "Resize and compress all classes alike, or train with random blur and noise."
         return Words(noun, "Given to other classes", "The detail of their own class", advice)
 
     @staticmethod
     def measure(images: Tensor) -> Tensor:
         return torch.cat([_bands(images), _noise(images).log(), _blocks(images)], 1)
 
-    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
-        bands, noise, blocks = traits.split([len(BANDS) - 1, 1, 1], 1)
+    def give(self, batch: Batch, traits: Tensor) -> Tensor:
+        images, (bands, noise, blocks) = batch.images, traits.split([len(BANDS) - 1, 1, 1], 1)
         noisy = _with_noise(images, noise.exp())
         gains = pad(bands - _bands(noisy), [1, 0]).exp().clamp(max=MOST_GAIN)
         margin = min(images.shape[2:]) // 8
         mirrored = pad(noisy, [margin] * 4, mode="reflect")  # so that no edge wraps around
-        gain = torch.einsum(
-            "nb,bhw->nhw", gains, gains.new_tensor(_band_weights(mirrored.shape[2:]))
-        )[:, None]
+        weights = gains.new_tensor(_band_weights(mirrored.shape[2:]))
+        gain = torch.einsum("nb,bhw->nhw", gains, weights)[:, None]
         changed = torch.fft.irfft2(gain * torch.fft.rfft2(mirrored), mirrored.shape[2:])
         changed = pad(changed, [-margin] * 4)
         changed = within_range(_with_noise(changed, noise.exp()), images)
@@ -84,11 +82,8 @@ def _grain(shape: torch.Size) -> np.ndarray:
 def _bands(images: Tensor) -> Tensor:
     grey, (height, width) = images.mean(1), images.shape[2:]
     window = (torch.hann_window(height)[:, None] * torch.hann_window(width)).sqrt().to(grey)
-    power = (
-        torch.fft.rfft2(window * (grey - grey.mean((1, 2), keepdim=True)), norm="ortho")
-        .abs()
-        .square()
-    )
+    windowed = window * (grey - grey.mean((1, 2), keepdim=True))
+    power = torch.fft.rfft2(windowed, norm="ortho").abs().square()
     weights = grey.new_tensor(_band_weights(grey.shape[1:])).square()
     weights[0, :2, :2] = weights[0, -1, :2] = 0  # which hold the lighting
     means = torch.einsum("nhw,bhw->nb", power, weights) / weights.sum((1, 2)).clamp(min=1e-6)
@@ -110,14 +105,13 @@ def _blocks(images: Tensor) -> Tensor:
     grey, ratios = images.mean(1), []
     for steps in (grey.diff(dim=2), grey.mT.diff(dim=2)):
         steps = steps.abs().clamp(max=0.03)
-        ratios.append(
-            (steps[..., BLOCK - 1 :: BLOCK].mean((1, 2)) + 1e-3) / (steps.mean((1, 2)) + 1e-3)
-        )
+        between = steps[..., BLOCK - 1 :: BLOCK]
+        ratios.append((between.mean((1, 2)) + 1e-3) / (steps.mean((1, 2)) + 1e-3))
     return torch.stack(ratios, 1).log().nan_to_num().mean(1, keepdim=True)
 
 
 def _compressed(image: Tensor, quality: int) -> Tensor:
-    levels = (255 * image.clamp(0, 1)).round().byte().cpu().numpy()
+    levels = in_eight_bits(image).cpu().numpy()
     planes = []
     for plane in [levels.transpose(1, 2, 0)] if len(levels) == 3 else levels:
         Image.fromarray(plane).save(file := io.BytesIO(), "JPEG", quality=quality)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ..sample import Sample
+from ..sample import Batch, Sample
 from .cue import Untestable, Words
 from .traits import Trait
 
@@ -52,8 +52,8 @@ class Frame(Trait):
         # Whether there is one matters more than how wide it is.
         return torch.cat([torch.stack(shares, 1) ** 0.25, traits[:, 2:, 0]], 1)
 
-    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
-        height, width = images.shape[2:]
+    def give(self, batch: Batch, traits: Tensor) -> Tensor:
+        images, (height, width) = batch.images, batch.images.shape[2:]
         traits = interpolate(traits, height, mode="nearest-exact")[..., None]
         across = (torch.arange(width, device=images.device) + 0.5) / width
         is_frame = (across < traits[:, :1]) | (1 - across < traits[:, 1:2])

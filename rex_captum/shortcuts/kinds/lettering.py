@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 from ..sample import Batch, Sample
-from .cue import Box, Cue, Words
-from .traits import FEWEST_DONORS, Boundary, clear_of, controls_for, donors_for
+from .cue import Corners, Words
+from .traits import FEWEST_DONORS, Boundary, Donated, clear_of
 
 SIDE = 128  # the longest, at which strokes are sought
 LINE, AROUND = (8, 36), (14, 60)  # in those pixels: what is scored, and what is copied
@@ -20,12 +20,9 @@ MOST_IMAGES = 48
 
 
 @dataclass(frozen=True, eq=False)
-class Lettering(Cue):
+class Lettering(Donated):
     """A donor or a control is an image's best line: its pixels, and last their opacity."""
 
-    donors: Tensor
-    controls: Tensor
-    control_classes: Tensor
     level: float
     kind = "patch"
     words = Words(
@@ -46,18 +43,20 @@ class Lettering(Cue):
         if clear.sum() >= max(CLEAR_SHARE * len(own), FEWEST_DONORS):
             chosen = [key for key, is_clear in zip(own, clear, strict=True) if is_clear]
             donors, controls = (sample.stack(x[:MOST_IMAGES], _cut_out) for x in (chosen, others))
-            classes = torch.tensor([sample.classes[key] for key in others[:MOST_IMAGES]])
             direction, level = Boundary.between(*scores)
-            yield cls(donors, controls, classes, level / float(direction))
+            yield cls(level / float(direction)).of(donors, controls, sample, others[:MOST_IMAGES])
 
-    def spot(self, images: Tensor) -> Sequence[Box | None]:
+    def spot(self, images: Tensor) -> Sequence[Corners | None]:
         return [box if score > self.level else None for score, box in _best_lines(images)]
 
-    def add(self, batch: Batch) -> Tensor:
-        return _written(batch, donors_for(batch, self.donors))
-
-    def control(self, batch: Batch) -> Tensor:
-        return _written(batch, controls_for(batch, self.controls, self.control_classes))
+    def give(self, batch: Batch, lines: Tensor) -> Tensor:
+        """Each at a place of its own, which is the same for the cue and for its control."""
+        images, (height, width) = batch.images.clone(), batch.images.shape[2:]
+        lines = interpolate(lines, (size := _line_size(height, width)))
+        for image, line, draw in zip(images, lines, batch.draws, strict=True):
+            top, left = 37 * draw % (height - size[0] + 1), 59 * draw % (width - size[1] + 1)
+            image[:, top : top + size[0], left : left + size[1]].lerp_(line[:-1], line[-1:])
+        return images
 
     def remove(self, batch: Batch) -> Tensor:
         images, opened = batch.images.clone(), _opened(batch.images)
@@ -77,17 +76,20 @@ def _strokes(images: Tensor) -> Tensor:
     return (grey - _opened(grey)) * (grey > LIGHT)
 
 
-def _best_lines(images: Tensor) -> list[tuple[float, Box]]:
+def _line_size(height: int, width: int) -> tuple[int, int]:
+    zoom = max(height, width) / SIDE
+    return min(round(zoom * AROUND[0]), height), min(round(zoom * AROUND[1]), width)
+
+
+def _best_lines(images: Tensor) -> list[tuple[float, Corners]]:
     """Where strokes are densest, beside the lines above and below. A texture has them there too."""
     (height, width), zoom = images.shape[2:], max(images.shape[2:]) / SIDE
     strokes = _strokes(interpolate(images, scale_factor=1 / zoom, mode="area"))[:, 0]
     down, across = min(LINE[0], strokes.shape[1]), min(LINE[1], strokes.shape[2])
     density = avg_pool2d(avg_pool2d(strokes, (down, 1), 1), (1, across), 1)
     padded = pad(density, [0, 0, down, down])
-    scores, places = (
-        (density - padded[:, : -2 * down].maximum(padded[:, 2 * down :])).flatten(1).max(1)
-    )
-    tall, wide = min(round(zoom * AROUND[0]), height), min(round(zoom * AROUND[1]), width)
+    beside = padded[:, : -2 * down].maximum(padded[:, 2 * down :])
+    (scores, places), (tall, wide) = (density - beside).flatten(1).max(1), _line_size(height, width)
     lines = []
     for score, place in zip(scores.tolist(), places.tolist(), strict=True):
         row, column = divmod(place, density.shape[2])
@@ -104,18 +106,5 @@ def _scores(images: Tensor) -> Tensor:
 def _cut_out(batch: Batch) -> Tensor:
     opacity = (_strokes(batch.images) / FULL_STROKE).clamp(max=1)
     layers = zip(torch.cat([batch.images, opacity], 1), _best_lines(batch.images), strict=True)
-    return torch.stack(
-        [x[:, top:bottom, left:right] for x, (_, (left, top, right, bottom)) in layers]
-    )
-
-
-def _written(batch: Batch, lines: Tensor) -> Tensor:
-    """Each at a place of its own, which is the same for the cue and for its control."""
-    images, (_, (left, top, right, bottom)) = batch.images.clone(), _best_lines(batch.images[:1])[0]
-    tall, wide = bottom - top, right - left
-    for image, line, draw in zip(
-        images, interpolate(lines, (tall, wide)), batch.draws, strict=True
-    ):
-        top, left = 37 * draw % (image.shape[1] - tall + 1), 59 * draw % (image.shape[2] - wide + 1)
-        image[:, top : top + tall, left : left + wide].lerp_(line[:-1], line[-1:])
-    return images
+    lines = [x[:, top:bottom, left:right] for x, (_, (left, top, right, bottom)) in layers]
+    return torch.stack(lines)

@@ -49,11 +49,9 @@ def resized(picture: Tensor, height: float, width: float) -> Tensor:
 
 def connected(seeds: Tensor, allowed: Tensor, reach: int) -> tuple[slice, slice]:
     """The box around all that is allowed and can be reached from the seeds, in steps of `reach`."""
-    region = seeds[None]
-    while not torch.equal(
-        region, grown := allowed & (max_pool2d(region.float(), 2 * reach + 1, 1, reach) > 0)
-    ):
-        region = grown
+    region, before = seeds[None], None
+    while before is None or not torch.equal(region, before):
+        region, before = allowed & (max_pool2d(region.float(), 2 * reach + 1, 1, reach) > 0), region
     (top, left), (bottom, right) = (each.tolist() for each in region[0].nonzero().aminmax(dim=0))
     return slice(top, bottom + 1), slice(left, right + 1)
 

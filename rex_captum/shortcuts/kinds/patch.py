@@ -12,7 +12,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from ...removal import Inpaint
 from ..sample import Batch, Sample
-from .cue import Box, Cue, Exhibit, Words
+from .cue import Corners, Cue, Exhibit, Words
 from .matching import SCALES, Match, Scanner, blurred, connected, detail, resized, shrinkage
 
 SIDE_SHARE, LEAST_SIDE = 1 / 8, 7  # of a window
@@ -94,7 +94,7 @@ class Patch(Cue):
             if not recurs:
                 return
 
-    def spot(self, images: Tensor) -> Sequence[Box | None]:
+    def spot(self, images: Tensor) -> Sequence[Corners | None]:
         height, width = images.shape[2:]
         return [
             (max(x, 0), max(y, 0), min(r, width), min(b, height)) if score >= self.level else None
@@ -127,7 +127,7 @@ class Patch(Cue):
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         return [Exhibit("The patch", self.pixels[None], [""])]
 
-    def _boxes(self, batch: Batch) -> Iterator[Box]:
+    def _boxes(self, batch: Batch) -> Iterator[Corners]:
         """Where it is added."""
         extent = batch.images.shape[2:]
         height, width = map(min, self.pixels.shape[1:], extent)
@@ -143,7 +143,7 @@ class Patch(Cue):
         return images
 
 
-def _painted_over(images: Tensor, boxes: Iterable[Box | None]) -> Tensor:
+def _painted_over(images: Tensor, boxes: Iterable[Corners | None]) -> Tensor:
     """From their near surroundings, which is several times faster than from all the image."""
     images = images.clone()
     for image, box in zip(images, boxes, strict=True):
@@ -155,7 +155,7 @@ def _painted_over(images: Tensor, boxes: Iterable[Box | None]) -> Tensor:
     return images
 
 
-def _around(box: Box, reach: int) -> tuple[slice, ...]:
+def _around(box: Corners, reach: int) -> tuple[slice, ...]:
     left, top, right, bottom = box
     rows = slice(max(top - reach, 0), bottom + reach)
     return slice(None), rows, slice(max(left - reach, 0), right + reach)
@@ -186,9 +186,7 @@ class _Matches(NamedTuple):
         # Other classes may have carriers too, so their best counts only up to a point.
         chance = min(max(each.score for each in self.others.values()), (chance + reached) / 2)
         scores = [each.score for each in (*self.own.values(), *self.others.values())]
-        return _in_wide_space(
-            [chance, *(each for each in scores if chance < each < reached), reached]
-        )
+        return _in_wide_space([chance, *(x for x in scores if chance < x < reached), reached])
 
     def stand_apart(self) -> bool:
         """An image has a patch or lacks it. A part of the class's own object comes by degrees."""
@@ -216,10 +214,9 @@ def _busiest(images: Tensor, shared: Tensor) -> list[list[Tensor]]:
     side = min(max(round(SIDE_SHARE * max(size)), LEAST_SIDE), *size)
 
     def around(centre: int, side: int) -> tuple[slice, ...]:
-        starts = zip(divmod(centre, size[1]), size, strict=True)
-        return tuple(
-            slice(x := max(min(at - side // 2, end - side), 0), x + side) for at, end in starts
-        )
+        middles = zip(divmod(centre, size[1]), size, strict=True)
+        starts = [max(min(at - side // 2, end - side), 0) for at, end in middles]
+        return tuple(slice(start, start + side) for start in starts)
 
     busy, colourful = (
         blurred(each.square().sum(1, keepdim=True), side // 2 | 1)
@@ -245,14 +242,9 @@ def _matches(
     scales: Sequence[float],
 ) -> list[_Matches]:
     own, others = sample.given(target)[: counts[0]], sample.others(target)[: counts[1]]
-
     found = sample.map(own + others, lambda batch: Scanner(batch.images).best(templates, scales))
-    return [
-        _Matches(
-            dict(zip(own, each, strict=False)), dict(zip(others, each[len(own) :], strict=True))
-        )
-        for each in zip(*found, strict=True)
-    ]
+    by_key = [dict(zip(own + others, each, strict=True)) for each in zip(*found, strict=True)]
+    return [_Matches({x: each[x] for x in own}, {x: each[x] for x in others}) for each in by_key]
 
 
 def _grown(sample: Sample, target: int, matches: _Matches) -> tuple[Patch, dict[int, Match]] | None:
@@ -295,10 +287,8 @@ def _aligned(sample: Sample, carriers: dict[int, Match], size: np.ndarray, reach
         moves = images.new_zeros(len(keys), 2, 3)
         moves[:, 0, 0] = (right - left) / size[1] * width / full_width
         moves[:, 1, 1] = (bottom - top) / size[0] * height / full_height
-        moves[:, 0, 2], moves[:, 1, 2] = (
-            (left + right) / full_width - 1,
-            (top + bottom) / full_height - 1,
-        )
+        moves[:, 0, 2] = (left + right) / full_width - 1
+        moves[:, 1, 2] = (top + bottom) / full_height - 1
         grid = affine_grid(moves, [len(keys), 1, height, width], align_corners=False)
         layers = [grid_sample(x, grid, align_corners=False) for x in (images, detail(images))]
         inside = grid_sample(torch.ones_like(images[:, :1]), grid, align_corners=False) > 0.99

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
-from ..sample import Sample
+from ..sample import Batch, Sample
 from .cue import Spot, Words
 from .matching import connected, detail
 from .traits import LEAST_AUC, Trait, separation
@@ -58,8 +59,8 @@ class Place(Trait):
     def features(self, traits: Tensor) -> Tensor:
         return torch.cat([traits.mean((2, 3)), traits.flatten(1).std(1, keepdim=True)], 1)
 
-    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
-        self.measure(changed := images.clone())[:] = traits
+    def give(self, batch: Batch, traits: Tensor) -> Tensor:
+        self.measure(changed := batch.images.clone())[:] = traits
         return changed
 
     def spot(self, images: Tensor) -> Sequence[Spot]:
@@ -70,9 +71,8 @@ class Place(Trait):
         zoom = torch.tensor([sample.shape[2] / size[1], sample.shape[1] / size[0]])
         start, stop = (self.box[:2] * zoom).floor(), (self.box[2:] * zoom - 1e-3).ceil()
         size = (stop - start).int().tolist()[::-1]
-        donors, controls = (
-            interpolate(x, size, mode="nearest-exact") for x in (self.donors, self.controls)
-        )
+        resized = partial(interpolate, size=size, mode="nearest-exact")
+        donors, controls = map(resized, (self.donors, self.controls))
         return replace(self, box=torch.cat([start, stop]).long(), donors=donors, controls=controls)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..sample import Batch
 from .cue import Words
 from .frame import frames_of
 from .traits import Trait, within_range
@@ -21,9 +22,7 @@ class Tone(Trait):
 
     @property
     def words(self) -> Words:
-        own, others = (
-            self.features(each).median(0).values for each in (self.donors, self.controls)
-        )
+        own, others = (self.features(x).median(0).values for x in (self.donors, self.controls))
         brightness, contrast = (own - others)[-2:].tolist()
         noun = "brighter images" if brightness > 0 else "darker images"
         if abs(contrast) > abs(brightness):
@@ -39,9 +38,9 @@ class Tone(Trait):
         contrast = (traits.flip(1) - traits)[:, :2].mean(1)
         return torch.cat([traits, traits[:, 1:-1].mean(1, keepdim=True), contrast[:, None]], 1)
 
-    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
+    def give(self, batch: Batch, traits: Tensor) -> Tensor:
         """One curve for all channels, through each pair of levels."""
-        frames = frames_of(images)
+        frames = frames_of(images := batch.images)
         own = _brightness(images, frames)
         slopes = (traits.diff() / own.diff().clamp(min=1e-3)).clamp(max=4)
         changed = images + (traits - own)[:, :1, None, None]

@@ -1,11 +1,11 @@
-"""Cues that are a measurable trait of an image, and that a donor can pass on to another."""
+"""Cues that a donor passes on to another image, and measures that tell their carriers."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..sample import Batch, Sample
 from .cue import Cue, Spot
 
+D = TypeVar("D", bound="Donated")
 LEAST_AUC = 0.68
 # A trait of only some of a class hardly moves the AUC, but those images stand clear of all others.
 LEAST_CLEAR_SHARE = 0.2
@@ -76,19 +77,47 @@ def standing_out(own: Tensor, others: Tensor) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Trait(Cue):
-    """An image is given a donor's trait, and for the control that of an image of its own class.
+class Donated(Cue):
+    """An image is given something of a donor's, and for the control of an image of its own class.
 
     So whatever seams the change leaves are on both sides.
 
     Attributes:
-        donors: The trait as it is in images of the class.
+        donors: That thing as it is in images of the class.
         controls: The same in other images, whose classes are `control_classes`.
     """
 
     donors: Tensor = field(default_factory=lambda: torch.zeros(0))
     controls: Tensor = field(default_factory=lambda: torch.zeros(0))
     control_classes: Tensor = field(default_factory=lambda: torch.zeros(0))
+
+    @abstractmethod
+    def give(self, batch: Batch, things: Tensor) -> Tensor:
+        """A copy of the images, each with its thing."""
+
+    def add(self, batch: Batch) -> Tensor:
+        return self.give_one_of(batch, self.donors)
+
+    def control(self, batch: Batch) -> Tensor:
+        classes, rows = self.control_classes, []
+        for own, draw in zip(batch.classes, batch.draws, strict=True):
+            alike = (classes == own).nonzero()[:, 0].tolist() or range(len(classes))
+            rows.append(alike[draw % len(alike)])
+        return self.give(batch, self.controls[rows].to(batch.images))
+
+    def give_one_of(self, batch: Batch, things: Tensor) -> Tensor:
+        return self.give(batch, things[[x % len(things) for x in batch.draws]].to(batch.images))
+
+    def of(self: D, donors: Tensor, controls: Tensor, sample: Sample, keys: Sequence[int]) -> D:
+        """With these donors, and the controls of those keys."""
+        classes = torch.tensor([sample.classes[key] for key in keys])
+        return replace(self, donors=donors, controls=controls, control_classes=classes)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trait(Donated):
+    """What is donated can be measured in any image, and so tells its carriers too."""
+
     # Chosen by prediction, donors make a weak model's noise look like a cue.
     margin_without_labels = 0.1
     most_images: ClassVar[int] = 128  # of the class. Three times as many others are measured.
@@ -96,10 +125,6 @@ class Trait(Cue):
     @abstractmethod
     def measure(self, images: Tensor) -> Tensor:
         """Each image's trait."""
-
-    @abstractmethod
-    def impose(self, images: Tensor, traits: Tensor) -> Tensor:
-        """A copy of the images with these traits in place of their own."""
 
     def features(self, traits: Tensor) -> Tensor:
         """The few numbers of each by which carriers are told."""
@@ -118,9 +143,7 @@ class Trait(Cue):
         donors, controls = traits.split([len(own), len(others)])
         features = self.features(donors), self.features(controls)
         if goes_with(*features):
-            classes = torch.tensor([sample.classes[key] for key in others])
-            donors = donors[standing_out(*features)]
-            yield replace(self, donors=donors, controls=controls, control_classes=classes)
+            yield self.of(donors[standing_out(*features)], controls, sample, others)
 
     @cached_property
     def boundary(self) -> Boundary:
@@ -129,32 +152,13 @@ class Trait(Cue):
     def spot(self, images: Tensor) -> Sequence[Spot]:
         return self.boundary.beyond(self.features(self.measure(images)))
 
-    def add(self, batch: Batch) -> Tensor:
-        return self.impose(batch.images, donors_for(batch, self.donors))
-
-    def control(self, batch: Batch) -> Tensor:
-        return self.impose(batch.images, controls_for(batch, self.controls, self.control_classes))
-
     def remove(self, batch: Batch) -> Tensor:
-        return self.impose(batch.images, donors_for(batch, self._plain))
+        return self.give_one_of(batch, self._plain)
 
     @cached_property
     def _plain(self) -> Tensor:
         is_plain = ~torch.tensor(self.boundary.beyond(self.features(self.controls)))
         return self.controls[is_plain | ~is_plain.any()]
-
-
-def donors_for(batch: Batch, donors: Tensor) -> Tensor:
-    return donors[[draw % len(donors) for draw in batch.draws]].to(batch.images)
-
-
-def controls_for(batch: Batch, controls: Tensor, classes: Tensor) -> Tensor:
-    """For each image one of its own class, if there is one."""
-    alike = [
-        (classes == each).nonzero()[:, 0].tolist() or range(len(classes)) for each in batch.classes
-    ]
-    rows = [some[draw % len(some)] for some, draw in zip(alike, batch.draws, strict=True)]
-    return controls[rows].to(batch.images)
 
 
 def within_range(changed: Tensor, images: Tensor) -> Tensor:
