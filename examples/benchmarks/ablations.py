@@ -1,10 +1,14 @@
 """What each guard against luck and each trick of the search buys, by switching it off."""
 
 import math
+import random
+from functools import partial
+from itertools import product
 from unittest.mock import patch
 
 import bench
 import finetuned
+import torch
 from judging import judge_masks
 
 from rex_captum import REX, REXConfig
@@ -23,8 +27,6 @@ def zero(*_):
 GUARDS = {
     "measured fill": ("engine.fills._Chooser._best", zero),
     "its reaction": ("engine.fills.FULL_REACTION", 1e-4),
-    "its halves": ("engine.fills._Chooser._drowned", zero),
-    "its drowning": ("engine.fills.DROWNING_COST", 0),
     "patterns": ("engine.fills._Chooser.pattern", nothing),
     "donors": ("engine.fills.MOST_DONORS", 0),
     "their early stop": ("search.judge.CLEAR_MISS", math.inf),
@@ -74,6 +76,26 @@ def on_photos():
     return finetuned.pooled(rows)
 
 
+def on_planted():
+    """A model that takes any of five small patches, and one that needs two together."""
+    rows = []
+    for seed, layout in product(args.seeds, range(10)):
+        places = random.Random(f"{seed} {layout}").sample(range(36), 5)
+        boxes = [(..., *(slice(20 * x, 20 * x + 8) for x in divmod(at, 6))) for at in places]
+        image, config = torch.zeros(1, 1, 112, 112), REXConfig(seed=seed)
+        for box in boxes:
+            image[box] = 1
+        (five,) = REX(partial(needing, torch.any, boxes), config).explain(image)
+        (two,) = REX(partial(needing, torch.all, boxes[:2]), config).explain(image)
+        rows.append({"found of five": [len(five)], "area % for two": (100 * two.areas).tolist()})
+    return finetuned.pooled(rows)
+
+
+def needing(rule, boxes, images):
+    is_there = rule(torch.stack([(images[box] == 1).flatten(1).all(1) for box in boxes]), 0)
+    return torch.stack([~is_there, is_there], 1) * 4.0
+
+
 def without(switches, judge):
     yield "nothing", judge()
     for name in filter(switches.__contains__, args.only):
@@ -81,6 +103,8 @@ def without(switches, judge):
             yield name, judge()
 
 
+bench.show(without(TRICKS, on_planted))
+print()
 bench.show(without(GUARDS | TRICKS, on_tasks))
 print()
 bench.show(without(TRICKS, on_photos))

@@ -23,13 +23,10 @@ MANY_CLASSES = 100  # among so many, no speck wins by luck
 REFERENCE_IMAGES = 16
 FEWEST_DONORS = 4
 MOST_DONORS = 6
-CARRIERS = 2
 # A fill's cost, in logits, is the target's mean lead under the discs, down to a lead that is safe.
-# Below that it rises again, since such a fill drowns real evidence. To it come the share of the
-# discs that give the target, and by how much the better half of an image of that class fails to.
+# To it comes the share of the discs that give the target.
 SAFE_LEAD = -6.0
 GOOD_LEAD = -4.0  # enough to look no further
-DROWNING_COST = 0.4
 LEAN_COST = 5.0
 # On some fills a model hardly reacts to any disc, and would miss a small cue too. Reaction is in
 # logits, and counts within these bounds.
@@ -93,8 +90,7 @@ class _FillTrial(NamedTuple):
     def cost(self) -> float:
         lean = LEAN_COST * self.giving / DISCS
         reaction = min(max(self.reaction, LEAST_REACTION), FULL_REACTION)
-        lead = max(self.lead, SAFE_LEAD + DROWNING_COST * (SAFE_LEAD - self.lead))
-        return lead + lean - REACTION_WORTH * math.log(reaction)
+        return max(self.lead, SAFE_LEAD) + lean - REACTION_WORTH * math.log(reaction)
 
 
 class _Chooser:
@@ -102,16 +98,13 @@ class _Chooser:
 
     def __init__(self, probe: Probe, image: int, scale: Scale) -> None:
         self.probe, self.image, self.scale = probe, image, scale
-        self.own = ~probe.oracle.twins[image][0]
         self.donors: list[int | Pattern] = []
 
     def first(self, fill: float | None) -> Search[Choice]:
-        real = range(len(self.probe.reference))
-        others = yield from self._lacking(real)
+        others = yield from self._lacking(range(len(self.probe.reference)))
         self.donors = others if len(others) >= FEWEST_DONORS else []
         if fill is None or (yield from self._leads([Picture(None, fill)]))[0] > TIE:
-            carriers = [each for each in real if each not in others][:CARRIERS]
-            best = yield from self._best(carriers or [self.own])
+            best = yield from self._best()
             fill = best if fill is None or not (yield from self._try(best)).leans else fill
             if (yield from self._try(fill)).blank_gives and (choice := (yield from self.pattern())):
                 return choice
@@ -133,8 +126,7 @@ class _Chooser:
         tried = tried[:PATTERNS_TRIED]
         if not tried:
             return None
-        results = yield from together(self._judged(each, [self.own]) for each in tried)
-        costs = [trial.cost + drowned for trial, drowned in results]
+        costs = [each.cost for each in (yield from together(map(self._try, tried)))]
         return (yield from self._with_donors(tried[costs.index(min(costs))]))
 
     @property
@@ -153,7 +145,7 @@ class _Chooser:
             donors, lucky = donors * (len(donors) >= FEWEST_DONORS), len(donors) // 2 + 1
         return Choice(fill, list(map(self.probe.content, donors)), lucky)
 
-    def _best(self, carriers: Sequence[int]) -> Search[float]:
+    def _best(self) -> Search[float]:
         zero, others = (yield from self._try(0.0)), greys(self.scale)
         if not zero.leans:
             if not zero.is_deaf:
@@ -163,20 +155,10 @@ class _Chooser:
             others = [x for x, trial in zip(others, trials, strict=True) if trial.reaction > needed]
         costs = {}
         for fill in [*others, 0.0] if others else []:
-            trial, drowned = yield from self._judged(fill, carriers)
-            if fill and trial.is_good and not drowned:
+            if (trial := (yield from self._try(fill))).is_good and fill:
                 return fill
-            # A class may need both halves, so no cost outweighs a blank that gives it.
-            costs[fill] = trial.blank_gives, trial.cost + drowned, abs(fill)
+            costs[fill] = trial.blank_gives, trial.cost, abs(fill)
         return min(costs, key=costs.__getitem__, default=0.0)
-
-    def _judged(self, fill: float | Pattern, carriers: Sequence[int]) -> Search[list]:
-        return together([self._try(fill), self._drowned(fill, carriers)])
-
-    def _drowned(self, fill: float | Pattern, carriers: Sequence[int]) -> Search[float]:
-        """By how much the better half of an image that has the target fails to give it."""
-        leads = yield from self._leads([Picture(x, fill, y) for x in carriers for y in (0, 1)])
-        return float(-np.reshape(leads, (-1, 2)).max(1).clip(max=0).mean())
 
     def _try(self, fill: float | Pattern) -> Search[_FillTrial]:
         pictures = [Picture(each, fill) for each in (None, *self._contents)]

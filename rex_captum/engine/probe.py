@@ -1,17 +1,15 @@
 """Shows the model discs of other content on fills, for `fills` to choose by."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..search.judge import Search, together
-from . import made_up
 from .batching import is_out_of_memory
-from .made_up import Pattern
+from .made_up import Pattern, discs, pixels_of
 from .oracle import Oracle
 from .tensors import to_device
 
@@ -21,23 +19,18 @@ BROKEN_LEAD = 1000.0  # a fill that breaks the model is no good
 
 
 class Picture(NamedTuple):
-    """A disc of some content on a fill. Either alone is the whole content, or the blank.
+    """A disc of some content on a fill. Either alone is the whole content, or the blank."""
 
-    Attributes:
-        content: The number of a reference image, or ~k for the image being explained at row k.
-        half: Shows that half of the content, and not a disc.
-    """
-
-    content: int | Pattern | None
+    content: int | Pattern | None  # a number is that of a reference image
     fill: float | Pattern | None
-    half: int | None = None
 
 
 class Probe:
     """All images share its model calls, and all targets its passes."""
 
     def __init__(self, oracle: Oracle, reference: Tensor | None) -> None:
-        self.oracle = oracle
+        self.oracle, self._like = oracle, oracle.images[0]
+        self._discs = discs(DISCS, self._like.shape[1:], oracle.masker.seed).to(self._like.device)
         self.reference = oracle.images[:0] if reference is None else reference
         self._contents: dict[int | Pattern, Tensor] = dict(enumerate(self.reference))
         # With other arguments of its own, each image has a model of its own.
@@ -99,36 +92,16 @@ class Probe:
 
     def content(self, name: int | Pattern) -> Tensor:
         """Always the same tensor for one name."""
-        if name not in self._contents:
-            self._contents[name] = self._pixels(name)
+        if isinstance(name, Pattern) and name not in self._contents:
+            self._contents[name] = name.pixels(self._like.shape).to(self._like)
         return self._contents[name]
 
-    def _pixels(self, name: int | Pattern) -> Tensor:
-        if name in self._contents:
-            return self._contents[name]
-        images = self.oracle.images
-        if isinstance(name, Pattern):
-            return name.pixels(images.shape[1:]).to(images)
-        return images[~name]
-
     def _drawn(self, picture: Picture) -> Tensor:
-        content, fill, half = picture
+        (content, fill), like = picture, self._like
         if fill is None:
             return self.content(content)  # type: ignore[arg-type]
-        if content is None and isinstance(fill, Pattern):  # most are shown only once
-            return self._pixels(fill)
-        like = self.oracle.images[0]
-        blank = self.content(fill) if isinstance(fill, Pattern) else torch.full_like(like, fill)
-        if content is None:
-            return blank
-        if half is None:
-            number = content.seed if isinstance(content, Pattern) else content
-            return torch.where(self._discs[number % DISCS], self.content(content), blank)
-        across = torch.arange(like.shape[-1], device=like.device)
-        return torch.where((2 * across < len(across)) ^ bool(half), self.content(content), blank)
-
-    @cached_property
-    def _discs(self) -> Tensor:
-        images = self.oracle.images
-        discs = made_up.discs(DISCS, tuple(images.shape[2:]), self.oracle.masker.seed)
-        return discs.to(images.device)
+        if content is None:  # most patterns are shown only once, and are not kept
+            return pixels_of(fill, like.shape).to(like).expand_as(like)
+        disc = self._discs[(content.seed if isinstance(content, Pattern) else content) % DISCS]
+        blank: Any = self.content(fill) if isinstance(fill, Pattern) else fill
+        return self.content(content).where(disc, blank)

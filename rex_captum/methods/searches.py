@@ -45,7 +45,7 @@ class Searches:
             # The whole and the blank image count once.
             again = self._sets(second, {image: sets[image].passes - 2 for image in second.choices})
             for image, each in again.items():
-                is_better = _smallest(each) < (LARGE_AREA if len(sets[image]) else 1)
+                is_better = _smallest(each) < LARGE_AREA  # which the first was not
                 sets[image] = each if is_better else replace(sets[image], passes=each.passes)
         return Sets(sets[image] for image in range(len(sets)))
 

@@ -96,9 +96,7 @@ def test_a_shortcut_went_only_if_it_was_cleared(verdict, flips, said, read):
         RunFolder(folder).save_record(Record(findings=["shortcuts.npz"]))
     shutil.copy(DATA / "findings-1.npz", "old/shortcuts.npz")
     if verdict:
-        check = Check.about(
-            "patch", 1, {1: "silk"}, verdict=verdict, reason="of a test", flips=flips, control=flips
-        )
+        check = Check("patch", 1, "silk", True, verdict, "of a test", flips, flips)
         Findings([], 4, 2, 2, checks=[check]).save("new/shortcuts.npz")
     assert said in read("old", "new", status=int(not verdict)).inner_text("#changes")
 
