@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,13 @@ from rex_captum.methods import digest_of
 
 from .arguments import Arguments
 from .classifier import size_of
+
+
+class CallKey(NamedTuple):
+    """Calls of forward are numbered apart, since most steps are recorded with no others."""
+
+    is_forward: bool
+    number: int
 
 
 class Weights:
@@ -52,7 +59,6 @@ class Weights:
 class RecordedCall:
     module: nn.Module
     arguments: Arguments
-    is_forward: bool
     is_outermost: bool
     scores: Tensor | None = None  # for calls of forward
 
@@ -75,7 +81,7 @@ class Recording:
     looks_inside: bool = True
     wants_weights: bool = False
     # Of forward, and of submodules up to the first that has weights.
-    calls: list[RecordedCall] = field(default_factory=list)
+    calls: dict[CallKey, RecordedCall] = field(default_factory=dict)
     features: list[Tensor] = field(default_factory=list)  # what linear layers were given
     matrices: list[Tensor] = field(default_factory=list)  # all that had a row for each image
     weights: Weights | None = None
@@ -97,8 +103,8 @@ def recording(root: nn.Module, record: Recording) -> Iterator[None]:
         reached_weights |= module is not root and any(True for _ in module.parameters(False))
         if (arguments := Arguments.of(module, args, kwargs, record.count)) is None:
             return None
-        record.calls.append(RecordedCall(module, arguments, module is root, depth == 1))
-        return record.calls[-1]
+        key = CallKey(module is root, sum(x.is_forward == (module is root) for x in record.calls))
+        return record.calls.setdefault(key, RecordedCall(module, arguments, depth == 1))
 
     def before(*call: Any) -> None:  # whatever a hook returns would replace the arguments
         enter(*call)

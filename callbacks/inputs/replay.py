@@ -1,22 +1,22 @@
 """Works out, on a loader's first batch, how to call the model as the step did."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 
 import torch
 from torch import Tensor
+from torch.jit import ScriptModule
 
 from rex_captum.engine import IsolatedModel, NotFinite, Task, is_out_of_memory
 from rex_captum.loading.batches import Images, copy_of
 from rex_captum.methods import each_or_error
 
 from ..options import FORWARD_FN_FIX, Mismatch, SetupError
-from .arguments import Arguments, parameters_of
+from .arguments import Arguments
 from .classifier import Answer, Classifier, ModelInput
-from .recording import RecordedCall, Recording, recording
+from .recording import CallKey, Recording, recording
 
 CHECKED_IMAGES = 3
 
@@ -34,50 +34,43 @@ class Replay:
         task: What the model gives, once that is known.
     """
 
-    images: int | None = None
-    others: int | None = None
+    images: CallKey | None = None
+    others: CallKey | None = None
     is_exact: bool = False
     shared: frozenset[int] = frozenset()
     outputs: int | None = None
     task: Task = "scores"
 
     def arguments(self, images: Images, record: Recording) -> Arguments:
-        calls = self._calls(record)
         if self.images is not None:
-            images = calls[self.images].arguments.images
+            images = record.calls[self.images].arguments.images
         if self.others is None:
             return Arguments.none(images)
-        return calls[self.others].arguments.on(images).sharing(self.shared)
+        return record.calls[self.others].arguments.on(images).sharing(self.shared)
 
     def input(self, arguments: Arguments, record: Recording, row: int) -> ModelInput:
-        call = self._calls(record)[self.others or 0] if self.is_exact else None
-        own, scale = (None, 0.0) if call is None else (call.scores, call.scale)
-        every = [*record.matrices, *(each.scores for each in record.calls)]
-        rows = [
-            each[row].to("cpu", torch.float32, copy=True)
-            for each in (every if own is None else [own])
-            if each is not None and self.outputs in (None, each.shape[1])
-            if own is not None or self.task == "scores"
-        ]
-        detects = self.task == "boxes"
-        return ModelInput(arguments.row(row), rows, own is not None, scale, detects=detects)
+        call = record.calls[self.others] if self.is_exact and self.others else None
+        is_exact = call is not None and call.scores is not None
+        answers = self._answers(record) if is_exact or self.task == "scores" else []
+        rows = [each[row].to("cpu", torch.float32, copy=True) for each in answers]
+        scale, detects = call.scale if call else 0.0, self.task == "boxes"
+        return ModelInput(arguments.row(row), rows, is_exact, scale, detects=detects)
 
     def predictions(self, record: Recording) -> list[int] | None:
         """The classes that the step got, if that can be told."""
-        calls = self._calls(record)[(self.others or 0) * self.is_exact :]
-        answers = *(each.scores for each in calls), *record.matrices
-        fitting = [each for each in answers if each is not None and each.shape[1] == self.outputs]
-        if not fitting or self.task != "scores":
+        if self.task != "scores" or not (answers := self._answers(record)):
             return None
-        scores = fitting[0]
-        if self.outputs == 1:
+        if (scores := answers[0]).shape[1] == 1:
             is_probability = ((scores >= 0) & (scores <= 1)).all()
             return (scores[:, 0] > 0.5 * is_probability).int().tolist()
         return scores.argmax(1).tolist()
 
-    def _calls(self, record: Recording) -> list[RecordedCall]:
-        """An exact replay counts the calls of forward alone, since it needs no others recorded."""
-        return [each for each in record.calls if each.is_forward or not self.is_exact]
+    def _answers(self, record: Recording) -> list[Tensor]:
+        """All that could be the step's scores."""
+        every = [*(each.scores for each in record.calls.values()), *record.matrices]
+        if self.is_exact and self.others and record.calls[self.others].scores is not None:
+            every = [record.calls[self.others].scores]
+        return [x for x in every if x is not None and self.outputs in (None, x.shape[1])]
 
 
 def checked_rows(images: Images) -> list[int]:
@@ -112,55 +105,39 @@ def find_replay(classifier: Classifier, images: Images, record: Recording) -> Re
 
 
 def _replays(classifier: Classifier, images: Images, record: Recording) -> Iterator[Replay]:
-    replay = _plain_replay(classifier, images, record)
-    yield replay
+    """The likeliest way to read the record, and then the same with fewer arguments by row."""
+    if (replay := next(_readings(classifier, images, record), None)) is None:
+        raise SetupError(
+            "REXCallback cannot confirm that forward, given the batch's images, sees them as the "
+            f"model does in the validation step. {FORWARD_FN_FIX}"
+        )
     # A tensor of class embeddings may be just as long as the batch.
     leaves = replay.arguments(images, record).rows
-    for shared in dict.fromkeys([*(frozenset([leaf]) for leaf in sorted(leaves)), leaves]):
-        if shared:
-            yield replace(replay, shared=shared)
+    for shared in dict.fromkeys([frozenset(), *(frozenset([x]) for x in sorted(leaves)), leaves]):
+        yield replace(replay, shared=shared)
 
 
-def _plain_replay(classifier: Classifier, images: Images, record: Recording) -> Replay:
-    root, calls = classifier.module, dict(enumerate(record.calls))
-    given = {at: call.arguments.images for at, call in calls.items()}
+def _readings(classifier: Classifier, images: Images, record: Recording) -> Iterator[Replay]:
+    calls, given = record.calls, {key: x.arguments.images for key, x in record.calls.items()}
     fitting = [x for x in calls if given[x].ndim >= images.ndim and len(given[x]) == len(images)]
-    direct = [at for at in fitting if calls[at].is_forward]
-    direct.sort(key=lambda at: not _same(given[at], images))
-    outer = [at for at in fitting if calls[at].is_outermost and len(calls[at].arguments.leaves) > 1]
+    direct = sorted((x for x in fitting if x.is_forward), key=lambda x: not _same(given[x], images))
+    outer = [x for x in fitting if calls[x].is_outermost and len(calls[x].arguments.leaves) > 1]
     others = next(iter(direct + outer), None)
     if classifier.options.forward_fn is not None:
-        return Replay(others=others)
-    if direct:
-        if calls[direct[0]].scores is None:  # given labels, it may have returned only a loss
-            return Replay(direct[0])
-        number = sum(call.is_forward for call in record.calls[: direct[0]])
-        return Replay(number, number, is_exact=True)
-    if not calls and not any(isinstance(each, torch.jit.ScriptModule) for each in root.modules()):
-        return Replay()
-    if calls and not any(call.is_forward for call in calls.values()):
-        if others is not None and not _binds(root, calls[others].arguments):
-            others = None
-        for source in (None, *fitting):
-            if _feeds_alike(classifier, Replay(source, others).arguments(images, record), record):
-                return Replay(source, others)
-    raise SetupError(
-        "REXCallback cannot confirm that forward, given the batch's images, sees them as the "
-        f"model does in the validation step. {FORWARD_FN_FIX}"
-    )
-
-
-def _binds(root: torch.nn.Module, arguments: Arguments) -> bool:
-    args, kwargs = arguments.shape
-    with suppress(TypeError):
-        inspect.Signature(parameters_of(root)).bind(*args, **kwargs)
-        return True
-    return False
+        yield Replay(others=others)
+    elif direct:  # given labels, forward may have returned only a loss
+        yield Replay(others) if calls[direct[0]].scores is None else Replay(others, others, True)
+    elif not calls and not any(isinstance(x, ScriptModule) for x in classifier.module.modules()):
+        yield Replay()
+    elif calls and not any(key.is_forward for key in calls):  # the step bypasses forward
+        for rest, source in product(dict.fromkeys([others, None]), [None, *fitting]):
+            if _feeds_alike(classifier, Replay(source, rest).arguments(images, record), record):
+                yield Replay(source, rest)
 
 
 def _feeds_alike(classifier: Classifier, arguments: Arguments, record: Recording) -> bool:
-    """The step bypasses forward. Given these, does forward feed the first weights the same?"""
-    root, network = classifier.module, record.calls[-1]
+    """Given these, does forward feed the first weights what the step did?"""
+    root, network = classifier.module, list(record.calls.values())[-1]
 
     def forward(_: Tensor) -> None:
         args, kwargs = arguments.call(copy_of(arguments.images), None)
@@ -175,7 +152,7 @@ def _feeds_alike(classifier: Classifier, arguments: Arguments, record: Recording
         model(arguments.images[0])
     return any(
         each.module is network.module and _same(each.arguments.images, network.arguments.images)
-        for each in again.calls
+        for each in again.calls.values()
     )
 
 

@@ -5,6 +5,7 @@ import logging
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from statistics import mean, median
@@ -44,8 +45,15 @@ def of_callback(task, count):
     return callback.explanations
 
 
-def of_library(task, count):
-    return REX(task.model).explain(task.images[:: len(task.images) // count][:count])
+def of_library(task, count, **options):
+    return REX(task.model, **options).explain(task.images[:: len(task.images) // count][:count])
+
+
+DOORS = {
+    "callback": of_callback,
+    "library": of_library,
+    "no-reference": partial(of_library, reference=False),
+}
 
 
 @torch.no_grad()
@@ -103,27 +111,20 @@ def judge_findings(task, kind):
 
 @torch.no_grad()
 def accuracy(model, images, labels):
-    return (
-        100
-        * (torch.cat([model(x).argmax(1) for x in images.split(50)]) == labels)
-        .float()
-        .mean()
-        .item()
-    )
+    predictions = torch.cat([model(each).argmax(1) for each in images.split(50)])
+    return 100 * (predictions == labels).float().mean().item()
 
 
-def worst_group(model, folder, side):
-    """Of the images under `test`, by class and by what their names have before a dash."""
+def group_accuracies(model, folder, side):
+    """Of any images under `test`, by class and by what their names have before a dash."""
     groups = defaultdict(list)
-    for path, label in ImageFolder(folder / "test").samples:
+    for path, label in ImageFolder(folder / "test").samples if (folder / "test").is_dir() else ():
         photo = ImageOps.fit(Image.open(path).convert("RGB"), (side, side))
         groups[label, Path(path).name.rpartition("-")[0]].append(photo)
-    return min(
-        accuracy(model, planting.normalised(some), label) for (label, _), some in groups.items()
-    )
+    return [accuracy(model, planting.normalised(x), label) for (label, _), x in groups.items()]
 
 
-def judge_remedy(task, seed, folder):
+def judge_remedy(folder, task, seed):
     found = find_shortcuts(task.model, data := TensorDataset(task.images, task.labels))
     mended = found.remedy(task.read_training())
     models = (
@@ -136,8 +137,8 @@ def judge_remedy(task, seed, folder):
     for when, model in zip(("before", "after"), models, strict=True):
         values[f"turns % {when}"] = [100 * each.test(model, data).flips for each in found[:1]]
         values[f"accuracy % {when}"] = [accuracy(model, task.images, task.labels)]
-        sides = task.images.shape[-1:] * (folder / "test").is_dir()
-        values[f"worst group % {when}"] = [worst_group(model, folder, side) for side in sides]
+        groups = group_accuracies(model, folder, task.images.shape[-1])
+        values |= {f"worst group % {when}": sorted(groups)[:1], f"groups % {when}": groups}
     return values
 
 
@@ -193,21 +194,14 @@ def tasks_of(args):
     """Each task's folder and cue, and its models."""
     for folder, _, cues in (each.partition(":") for each in args.tasks):
         for path, cue in product([Path(folder).resolve()], (cues or "none").split(",")):
-            yield (
-                path,
-                cue,
-                [planting.task(path, cue, x, args.side) for x in args.seeds],
-            )
+            yield path, cue, [planting.task(path, cue, x, args.side) for x in args.seeds]
 
 
 def rows(args):
     for folder, cue, tasks in tasks_of(args):
         name = f"{folder.name}, {cue}"
         if args.what == "remedy":
-            yield (
-                name,
-                pooled([judge_remedy(*x, folder) for x in zip(tasks, args.seeds, strict=True)]),
-            )
+            yield name, pooled(list(map(partial(judge_remedy, folder), tasks, args.seeds)))
         elif args.what == "cost":
             yield name, pooled(list(map(judge_cost, tasks, args.seeds)))
         elif args.what == "shortcuts":
@@ -216,12 +210,12 @@ def rows(args):
             )
             yield f"{name}: {'; '.join(told)}", pooled(figures)
         else:
-            explain = of_callback if args.what == "callback" else of_library
-            yield name, pooled([judge_sets(x, explain(x, args.count)) for x in tasks])
+            runs = [judge_sets(x, DOORS[args.what](x, args.count)) for x in tasks]
+            yield name, pooled(runs) | {"worst donors %": max(mean(x["donors %"]) for x in runs)}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["callback", "library", "shortcuts", "remedy", "cost"])
+    parser.add_argument("what", choices=[*DOORS, "shortcuts", "remedy", "cost"])
     add_tasks(parser)
     bench.show(rows(parser.parse_args()))
