@@ -36,7 +36,6 @@ GUARDS = {
 }
 TRICKS = {
     "joining fragments": ("search.floodlight.join_fragments", nothing),
-    "dropping edges": ("search.algorithm.without_fragments", lambda _, regions: list(regions)),
     "cuts": ("search.drain.cut", nothing),
     "steps aside": ("search.sweep.WORTH_A_STEP", 0),
     "widening": ("search.sweep.WORTH_WIDENING", 0),
@@ -77,11 +76,14 @@ def on_photos():
 
 
 def on_planted():
-    """A model that takes any of five small patches, and one that needs two together."""
+    """A model that takes any of five patches, and one that needs two together."""
     rows = []
     for seed, layout in product(args.seeds, range(10)):
-        places = random.Random(f"{seed} {layout}").sample(range(36), 5)
-        boxes = [(..., *(slice(20 * x, 20 * x + 8) for x in divmod(at, 6))) for at in places]
+        rng, places = random.Random(f"{seed} {layout}"), []
+        while len(places) < 5:
+            place = rng.randrange(94), rng.randrange(94)
+            places += [place] * all(math.dist(place, each) > 32 for each in places)
+        boxes = [(..., slice(y, y + 18), slice(x, x + 18)) for y, x in places]
         image, config = torch.zeros(1, 1, 112, 112), REXConfig(seed=seed)
         for box in boxes:
             image[box] = 1
