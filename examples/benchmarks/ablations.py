@@ -76,7 +76,7 @@ def on_photos():
 
 
 def on_planted():
-    """A model that takes any of five patches, and one that needs two together."""
+    """Models that take any of five patches, add those up, or need two of them together."""
     rows = []
     for seed, layout in product(args.seeds, range(10)):
         rng, places = random.Random(f"{seed} {layout}"), []
@@ -87,15 +87,18 @@ def on_planted():
         image, config = torch.zeros(1, 1, 112, 112), REXConfig(seed=seed)
         for box in boxes:
             image[box] = 1
-        (five,) = REX(partial(needing, torch.any, boxes), config).explain(image)
-        (two,) = REX(partial(needing, torch.all, boxes[:2]), config).explain(image)
-        rows.append({"found of five": [len(five)], "area % for two": (100 * two.areas).tolist()})
+        either, added, both = (
+            REX(partial(needing, rule, some), config).explain(image)[0]
+            for rule, some in ((torch.any, boxes), (torch.sum, boxes), (torch.all, boxes[:2]))
+        )
+        found = {"found of five": [len(either)], "where they add up": [len(added)]}
+        rows.append(found | {"area % of two": (100 * both.areas).tolist()})
     return finetuned.pooled(rows)
 
 
 def needing(rule, boxes, images):
-    is_there = rule(torch.stack([(images[box] == 1).flatten(1).all(1) for box in boxes]), 0)
-    return torch.stack([~is_there, is_there], 1) * 4.0
+    evidence = rule(torch.stack([(images[box] == 1).flatten(1).all(1) for box in boxes]), 0)
+    return torch.stack([0.0 * evidence, 8.0 * evidence - 4], 1)
 
 
 def without(switches, judge):

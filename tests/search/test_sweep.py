@@ -24,6 +24,12 @@ def test_each_patch_is_found_once_and_drained(count):
     assert sorted(swept(holds_any(*PATCHES[:count]))[0]) == sorted(PATCHES[:count])
 
 
+def test_floods_go_on_while_they_meet_patches_that_add_up():
+    patches = [box(GRID, top, left, side=7) for top in (0, 11, 21) for left in (0, 21)]
+    found, _ = swept(lambda region: 8.0 * sum(region & each == each for each in patches) - 4)
+    assert sorted(found) == sorted(patches)
+
+
 @pytest.mark.parametrize("patch", PATCHES)
 def test_the_landscape_says_where_to_look_first(patch):
     landscape = GRID.to_array([patch]).reshape(GRID.shape).astype(float)
