@@ -1,4 +1,4 @@
-"""What each guard against luck and each trick of the search buys, by switching it off."""
+"""What each guard against luck, and each trick of the search and the audit, buys: it is left out."""
 
 import math
 import random
@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import bench
 import finetuned
+import planting
 import torch
 from judging import judge_masks
 
@@ -49,12 +50,23 @@ TRICKS = {
     "free room's pull": ("search.sweep.ROOM_WEIGHT", 0),
 }
 
+IN_AUDITS = {
+    "further windows": ("shortcuts.kinds.patch.MOST_WINDOWS", 3),
+    "other scales": ("shortcuts.kinds.patch.SCALES", (1.0,)),
+    "matches standing apart": ("shortcuts.kinds.patch._Matches.stand_apart", lambda _: True),
+    "the lowest wide space": ("shortcuts.kinds.patch.WIDE", 1.0),
+    "least energy": ("shortcuts.kinds.matching.LEAST_ENERGY", 1e-9),
+    "a cast's common part": ("shortcuts.kinds.colour._common", lambda shifts: shifts.mean(0)),
+    "traits of a few": ("shortcuts.kinds.traits.LEAST_CLEAR_SHARE", 2),
+    "explaining away": ("shortcuts.audit._shadows", nothing),
+}
+
 options = bench.parser(__doc__)
 finetuned.add_tasks(options)
-options.add_argument("--only", nargs="+", default=[*GUARDS, *TRICKS], choices=[*GUARDS, *TRICKS])
+options.add_argument("--only", nargs="+", choices=[*GUARDS, *TRICKS, *IN_AUDITS])
 args = options.parse_args()
 model, _, photos = bench.load(args)
-tasks = [task for *_, some in finetuned.tasks_of(args) for task in some]
+tasks = [(task, cue) for _, cue, some in finetuned.tasks_of(args) for task in some]
 
 
 def on_tasks():
@@ -62,7 +74,12 @@ def on_tasks():
         images = task.images[:: len(task.images) // args.count][: args.count]
         return REX(task.model, reference=task.images[3 :: len(task.images) // 16]).explain(images)
 
-    return finetuned.pooled([finetuned.judge_sets(task, explain(task)) for task in tasks])
+    return finetuned.pooled([finetuned.judge_sets(task, explain(task)) for task, _ in tasks])
+
+
+def in_audits():
+    judge = partial(finetuned.judge_findings, subjects=False)
+    return finetuned.pooled([judge(task, planting.CUES[cue][2])[1] for task, cue in tasks])
 
 
 def on_photos():
@@ -103,13 +120,13 @@ def needing(rule, boxes, images):
 
 def without(switches, judge):
     yield "nothing", judge()
-    for name in filter(switches.__contains__, args.only):
-        with patch(f"rex_captum.{switches[name][0]}", switches[name][1]):
+    for name, (replaced, replacement) in switches.items():
+        with patch(f"rex_captum.{replaced}", replacement):
             yield name, judge()
 
 
-bench.show(without(TRICKS, on_planted))
-print()
-bench.show(without(GUARDS | TRICKS, on_tasks))
-print()
-bench.show(without(TRICKS, on_photos))
+TABLES = {on_planted: TRICKS, on_tasks: GUARDS | TRICKS, on_photos: TRICKS, in_audits: IN_AUDITS}
+for judge, switches in TABLES.items():
+    if chosen := {name: switches[name] for name in switches if name in (args.only or switches)}:
+        bench.show(without(chosen, judge))
+        print()

@@ -92,9 +92,9 @@ def pooled(rows):
     return {name: mean(each) if each else float("nan") for name, each in values.items()}
 
 
-def judge_findings(task, kind):
+def judge_findings(task, kind, **options):
     start, data = time.perf_counter(), TensorDataset(task.images, task.labels)
-    found = find_shortcuts(task.model, data, class_names=task.class_names)
+    found = find_shortcuts(task.model, data, class_names=task.class_names, **options)
     seconds = time.perf_counter() - start
     right = [each for each in found if (each.target, each.kind) == (planting.CUED_CLASS, kind)]
     named = set(right[0].carriers if right else ())
