@@ -109,8 +109,8 @@ class ValidationSource(shortcuts.Source):
 
     def explanations(self, image: Tensor, key: int, target: int, reference: Tensor) -> Tensor:
         others = list(reference.movedim(1, self.axis))
-        afresh: Any = {"reference": others, "fills": {}, "allowance": None}
-        classifier = replace(self._classifier, config=self.quick_config, **afresh)
+        classifier = replace(self._classifier, reference=others, fills={}, allowance=None)
+        classifier.config = self.quick_config
         shown = self._own[key][1].showing(image, self.axis)
         return classifier.explain([shown], False, [[targets.Class(target)]])[0][0].masks
 

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import torch
+from torch import Tensor
 
-from rex_captum.loading.batches import LabelColumn
+from rex_captum.loading.batches import Images, LabelColumn
 from rex_captum.loading.datasets import class_folders, file_in, fingerprints
 
 from .inputs.classifier import Classifier
@@ -116,9 +116,7 @@ class Collection:
     def _identified(self, batch: RecordedBatch, loader: int, batch_index: int) -> list[Candidate]:
         (raw, numbers, files), count = batch.parts, len(batch.images)
         ids = fingerprints(batch.images)
-        both: Any = raw, batch.images
-        is_alike = all(map(torch.is_tensor, both)) and both[0].dtype == both[1].dtype
-        contents = ids if is_alike and torch.equal(*both) else fingerprints(raw)
+        contents = ids if _are_equal(raw, batch.images) else fingerprints(raw)
         positions = self.positions.of(loader, batch_index, count)
         dataset = getattr(self.positions.loaders[loader], "dataset", None)
         if len(folders := class_folders(dataset) or []) == batch.classes > 0:
@@ -131,7 +129,23 @@ class Collection:
         for row, (key, position) in enumerate(zip(keys, positions, strict=False)):
             index = position and position[2]
             file = files[row] if files else None if index is None else file_in(dataset, index)
-            example = key, index, file, labels[row], predictions[row]
-            known: Any = {"id": ids[row], "content": contents[row]}
-            candidates.append(Candidate(*example, **known, loader=loader, position=position))
+            candidates.append(
+                Candidate(
+                    key,
+                    index,
+                    file,
+                    labels[row],
+                    predictions[row],
+                    id=ids[row],
+                    content=contents[row],
+                    loader=loader,
+                    position=position,
+                )
+            )
         return candidates
+
+
+def _are_equal(one: Images, two: Images) -> bool:
+    if isinstance(one, Tensor) and isinstance(two, Tensor):
+        return one.dtype == two.dtype and one.equal(two)
+    return False

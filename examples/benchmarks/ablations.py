@@ -1,4 +1,4 @@
-"""What each guard against luck, and each trick of the search and the audit, buys: it is left out."""
+"""What each guard against luck and each tuned trick buys, by switching it off."""
 
 import math
 import random

@@ -60,8 +60,10 @@ class Explainer:
         images = torch.stack(list(some)).to(self.device)
         rex = self._rex(images.shape[2:], self.fills)
         if self.threshold is not None:
-            options: Any = {"ranking": self.ranking, "show_progress": sys.stderr.isatty()}
-            boxes = rex.explain_detections(images, threshold=self.threshold, **options)
+            is_watched = sys.stderr.isatty()
+            boxes = rex.explain_detections(
+                images, threshold=self.threshold, ranking=self.ranking, show_progress=is_watched
+            )
             return list(map(self._finished, boxes))
 
         def explain_each(rows: Sequence[int], targets: list[list[Target]]) -> list[Sets]:

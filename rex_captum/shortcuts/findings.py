@@ -62,10 +62,15 @@ class Shortcut(Check):
     @staticmethod
     def of(trial: Trial, check: Check) -> "Shortcut":
         """Its carriers are still to be found."""
-        shown = {"reliance": trial.reliance(), "exhibits": trial.exhibits()}
-        images = {"shape": trial.sample.shape, "spread": trial.sample.spread}
-        facts: dict[str, Any] = vars(check) | shown | images | trial.sample.normalisation._asdict()
-        return Shortcut(cue=trial.cue, **facts)
+        return Shortcut(
+            **vars(check),
+            **trial.sample.normalisation._asdict(),
+            cue=trial.cue,
+            reliance=trial.reliance(),
+            exhibits=trial.exhibits(),
+            shape=trial.sample.shape,
+            spread=trial.sample.spread,
+        )
 
     def __str__(self) -> str:
         words, label = self.cue.words, self.label

@@ -76,7 +76,8 @@ class _VersusReader(Condition):
         def logit_and_log_probability(classes: Tensor) -> tuple[Tensor, Tensor]:
             logits, columns = self._head.logits(scores, classes)
             own = logits.gather(1, columns[:, None])[:, 0]
-            return own - logits[:, 0] * self._head.multilabel, own - logits.logsumexp(1)
+            off = logits[:, 0] if self._head.multilabel else 0  # labels do not share their logits
+            return own - off, own - logits.logsumexp(1)
 
         (own, score), (other, _) = map(logit_and_log_probability, self._pairs[images].T)
         return own - other, score.exp()
