@@ -16,7 +16,7 @@ from rex_captum.engine import random_state_kept
 from rex_captum.loading.batches import AmbiguousBatch, split_batch
 from rex_captum.shortcuts import checked_subjects, numbered_names
 
-from .explaining import is_last_run
+from .explaining import may_be_last_run
 from .figures import completed
 from .inputs.classifier import Classifier
 from .inputs.recorder import Recorder
@@ -179,7 +179,7 @@ class REXCallback(Options, _Callback):
         self._recorder = None
         if self._run is not None and self._is_due:
             # Every process has the same values. A mean is the one reduction that all backends have.
-            figures = self._finish(self._run, trainer, is_last_run(trainer))
+            figures = self._finish(self._run, trainer, may_be_last_run(trainer))
             pl_module.log_dict(figures, sync_dist=True)
         elif self._run is not None:  # monitors need every key, also in a skipped run
             for name, value in completed(self._memory.last_fitted, {}).items():

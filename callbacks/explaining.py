@@ -148,12 +148,13 @@ class Explanations:
         return next(recalled, None) if self._origin["stage"] == "fit" else None
 
 
-def is_last_run(trainer: Any) -> bool:
-    """As far as can be known. Early stopping decides only afterwards."""
+def may_be_last_run(trainer: Any) -> bool:
+    """Early stopping decides only afterwards, but it shows when its patience is nearly spent."""
+    may_stop = any(0 < x.wait_count >= x.patience - 1 for x in trainer.early_stopping_callbacks)
     last_step = 0 <= trainer.max_steps <= trainer.global_step
     epochs_left = (trainer.max_epochs or -1) - trainer.current_epoch
     last_epoch = 0 < epochs_left <= (trainer.check_val_every_n_epoch or 1)
-    return last_step or last_epoch or trainer.should_stop
+    return last_step or last_epoch or may_stop or trainer.should_stop
 
 
 def allowance(trainer: Any, memory: Memory, images: int, is_last: bool) -> int | None:

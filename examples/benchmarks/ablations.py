@@ -8,9 +8,10 @@ from unittest.mock import patch
 
 import bench
 import finetuned
+import numpy as np
 import planting
 import torch
-from judging import judge_masks
+from judging import cold_percent, judge_maps, judge_masks
 
 from rex_captum import REX, REXConfig
 
@@ -39,6 +40,7 @@ TRICKS = {
     "joining fragments": ("search.floodlight.join_fragments", nothing),
     "cuts": ("search.drain.cut", nothing),
     "steps aside": ("search.sweep.WORTH_A_STEP", 0),
+    "lights after a find": ("search.sweep.LIGHTS_AFTER_A_FIND", 1),
     "widening": ("search.sweep.WORTH_WIDENING", 0),
     "sides of finds": ("search.grid.Grid.wraps", lambda *_: False),
     "kept slack": ("search.drain.KEPT_SLACK", 0),
@@ -49,7 +51,16 @@ TRICKS = {
     "the landscape's pull": ("search.sweep.LANDSCAPE_WEIGHT", 0),
     "free room's pull": ("search.sweep.ROOM_WEIGHT", 0),
 }
-
+IN_MAPS = {
+    "what is needed": ("search.landscape._needed", lambda ledger: np.zeros(ledger.grid.size)),
+    "the ranking's part": ("search.landscape.RANKING_WEIGHT", 0),
+    "the explanations' part": ("search.landscape.EXPLANATION_WEIGHT", 0),
+    "contrast": ("search.landscape.CONTRAST", 1),
+    "runners-up": ("search.responsibility.TWO_REFINED_LEVELS", 0),
+    "near equals": ("search.responsibility.NEAR_EQUAL", math.inf),
+    "stopping at noise": ("search.responsibility.SOFT_LEVELS", math.inf),
+    "parts that are no cause": ("search.responsibility.NON_CAUSE", 0),
+}
 IN_AUDITS = {
     "further windows": ("shortcuts.kinds.patch.MOST_WINDOWS", 3),
     "other scales": ("shortcuts.kinds.patch.SCALES", (1.0,)),
@@ -58,12 +69,16 @@ IN_AUDITS = {
     "least energy": ("shortcuts.kinds.matching.LEAST_ENERGY", 1e-9),
     "a cast's common part": ("shortcuts.kinds.colour._common", lambda shifts: shifts.mean(0)),
     "traits of a few": ("shortcuts.kinds.traits.LEAST_CLEAR_SHARE", 2),
+    "donors that stand out": ("shortcuts.kinds.traits.standing_out", lambda x, _: range(len(x))),
+    "lettering": ("shortcuts.kinds.lettering.Lettering.suspects", nothing),
+    "compression": ("shortcuts.kinds.detail.BLOCKIER", math.inf),
+    "corners": ("shortcuts.kinds.frame._corners", torch.zeros_like),
     "explaining away": ("shortcuts.audit._shadows", nothing),
 }
 
 options = bench.parser(__doc__)
 finetuned.add_tasks(options)
-options.add_argument("--only", nargs="+", choices=[*GUARDS, *TRICKS, *IN_AUDITS])
+options.add_argument("--only", nargs="+", choices=[*GUARDS, *TRICKS, *IN_MAPS, *IN_AUDITS])
 args = options.parse_args()
 model, _, photos = bench.load(args)
 tasks = [(task, cue) for _, cue, some in finetuned.tasks_of(args) for task in some]
@@ -89,6 +104,18 @@ def on_photos():
         row = cost | judge_masks(model, photos, [each.masks for each in sets])
         names = "passes", "distinct", "several %", "area %", "survive %", "confidence"
         rows.append({name: [row[name]] for name in names})
+    return finetuned.pooled(rows)
+
+
+def in_maps():
+    rows = []
+    for seed in args.seeds:
+        rex = REX(model, REXConfig(seed=seed))
+        (maps, cost), sets = model.measure(rex.attribute, photos), rex.explain(photos)
+        own = judge_maps(model, photos, [each.responsibility[None] for each in sets])
+        row = {"passes": cost["passes"]} | judge_maps(model, photos, maps)
+        row |= {f"a set's {name}": own[name] for name in own} | {"cold %": cold_percent(sets)}
+        rows.append({name: [row[name]] for name in row})
     return finetuned.pooled(rows)
 
 
@@ -125,7 +152,8 @@ def without(switches, judge):
             yield name, judge()
 
 
-TABLES = {on_planted: TRICKS, on_tasks: GUARDS | TRICKS, on_photos: TRICKS, in_audits: IN_AUDITS}
+TABLES = {on_planted: TRICKS, on_tasks: GUARDS | TRICKS, on_photos: TRICKS}
+TABLES |= {in_maps: IN_MAPS, in_audits: IN_AUDITS}
 for judge, switches in TABLES.items():
     if chosen := {name: switches[name] for name in switches if name in (args.only or switches)}:
         bench.show(without(chosen, judge))

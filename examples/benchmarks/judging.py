@@ -63,6 +63,11 @@ def judge_masks(model, images, found):
     }
 
 
+def cold_percent(sets):
+    pairs = [(each.responsibility, mask) for each in sets for mask in each.masks]
+    return 100 * mean(bool(heat[mask].mean() <= heat.mean()) for heat, mask in pairs)
+
+
 def judge_maps(model, images, maps):
     curves = []
     for image, heat in zip(images, maps, strict=True):

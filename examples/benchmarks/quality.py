@@ -1,9 +1,7 @@
 """The cost and quality of explanations, or of maps, on a folder of photos."""
 
-from statistics import mean
-
 import bench
-from judging import judge_maps, judge_masks
+from judging import cold_percent, judge_maps, judge_masks
 
 from rex_captum import REX, REXConfig
 
@@ -21,10 +19,8 @@ def figures(seed):
     result, cost = model.measure(rex.attribute if args.maps else rex.explain, images)
     if args.maps:
         return cost | judge_maps(model, images, result)
-    maps = [each.responsibility for each in result]
-    pairs = [(heat, mask) for heat, each in zip(maps, result, strict=True) for mask in each.masks]
-    cold = 100 * mean(bool(heat[mask].mean() <= heat.mean()) for heat, mask in pairs)
-    of_maps = judge_maps(model, images, [heat[None] for heat in maps]) | {"cold %": cold}
+    maps = [each.responsibility[None] for each in result]
+    of_maps = judge_maps(model, images, maps) | {"cold %": cold_percent(result)}
     return cost | judge_masks(model, images, [each.masks for each in result]) | of_maps
 
 

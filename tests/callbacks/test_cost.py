@@ -4,6 +4,7 @@ import pytest
 import torch
 from cues import honest, scenes
 from models import Leaning, Planted, assert_sufficient, like_scans, noise, random_cnn, square
+from pytorch_lightning.callbacks import EarlyStopping
 from torch.utils.data import DataLoader, TensorDataset
 from training import Net, failures, loader, monitor, trainer
 
@@ -40,10 +41,10 @@ def test_evidence_that_comes_late_shows_in_that_very_run(later, retained):
     assert callback.history[1]["passes"] < callback.history[0]["passes"]
 
 
-def passes_of(rows, **options):
+def passes_of(rows, *others, **options):
     callback = monitor(config=REXConfig(), scan_images=0)
     module, data = Changes(random_cnn(classes=4)), loader(rows, batch_size=rows)
-    trainer(callback, **options).fit(module, data, DataLoader(TensorDataset(noise(8))))
+    trainer(callback, *others, **options).fit(module, data, DataLoader(TensorDataset(noise(8))))
     return [run["passes"] for run in callback.history]
 
 
@@ -51,6 +52,12 @@ def test_a_long_epoch_affords_a_whole_search_and_the_last_run_gets_more():
     (whole,), short = passes_of(5, max_epochs=1), passes_of(5, max_epochs=3)
     assert passes_of(3000)[0] == whole > 1.5 * short[0]
     assert short[2] > 1.3 * short[1]
+
+
+def test_the_run_that_early_stopping_ends_on_gets_more_too():
+    stopped = passes_of(5, EarlyStopping("rex/failed", patience=3), max_epochs=9)
+    assert stopped == passes_of(5, max_epochs=4)
+    assert stopped[3] > 1.3 * stopped[2]
 
 
 def test_earlier_masks_are_verified_on_the_new_model():
