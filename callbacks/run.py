@@ -12,8 +12,7 @@ from typing import Any
 from rex_captum import Findings, shortcuts
 from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
-from rex_captum.methods import summed
-from rex_captum.storage import Record
+from rex_captum.storage import Record, summed
 from rex_captum.targets import Value
 
 from . import publishing

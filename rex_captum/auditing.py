@@ -14,11 +14,11 @@ from . import shortcuts
 from .config import REXConfig, checked_count
 from .engine import REFERENCE_IMAGES, checked_once, random_state_kept
 from .folder import RunFolder, claim, write_table
-from .methods import Explainer, summed
+from .methods import Explainer
 from .report import write_report
 from .results import ExplanationSet
 from .shortcuts import Findings, Source
-from .storage import Record
+from .storage import Record, summed
 
 EXPLAINED_CLASSES, EXPLAINED_IN_CLASS = 16, 6
 
@@ -110,8 +110,7 @@ def save_audit(
     rows = []
     for number, each in enumerate(findings, 1):
         boxes: Any = each.boxes or [[""] * 4] * len(each.carriers)
-        for at, name, box in zip(each.carriers, each.names, boxes, strict=True):
-            if name or at is not None:
-                file = name or f"image {at}"
+        for file, box in zip(each.carrier_names, boxes, strict=True):
+            if file is not None:
                 rows.append([file, labels.get(file, ""), number, each.kind, each.label, *box])
     write_table(folder.carriers, rows)

@@ -16,8 +16,7 @@ from rex_captum import ExplanationSet
 from rex_captum.folder import RunFolder, claim, is_ours, write_table
 from rex_captum.loading.image_files import place_of, printable, read_file
 from rex_captum.locations import diversity
-from rex_captum.methods import summed
-from rex_captum.storage import keys_of
+from rex_captum.storage import keys_of, summed
 
 from .photos import Photos
 from .recipe import Recipe

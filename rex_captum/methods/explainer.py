@@ -13,17 +13,10 @@ from torch import Tensor
 from ..config import REXConfig
 from ..engine import REFERENCE_IMAGES
 from ..results import ExplanationSet, Sets, Verification
+from ..storage import summed
 from ..targets import Target
 from .rex import REX
-from .surveys import (
-    MaskTrial,
-    answers_of,
-    each_or_error,
-    luck_of,
-    sized_like,
-    summed,
-    with_both_sides,
-)
+from .surveys import MaskTrial, answers_of, each_or_error, luck_of, sized_like, with_both_sides
 from .verification import joined
 
 

@@ -1,7 +1,7 @@
 """What the callback and the command both ask of REX about many images."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -134,12 +134,3 @@ def sized_like(image: Tensor, spatial: Sequence[int]) -> Tensor:
     """A detector's inputs keep each photo's shape."""
     mode = ("linear", "bilinear", "trilinear")[len(spatial) - 1]
     return interpolate(image[None], tuple(spatial), mode=mode)[0]
-
-
-def summed(counts: Iterable[tuple[int | str, Sequence[int]]]) -> dict[str, list[int]]:
-    """Counts of "so many of so many" by class, as luck and accuracy are saved."""
-    sums: dict[str, list[int]] = {}
-    for target, (some, of) in counts:
-        before = sums.get(str(target), [0, 0])
-        sums[str(target)] = [before[0] + some, before[1] + of]
-    return sums

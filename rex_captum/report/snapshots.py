@@ -48,7 +48,7 @@ class Snapshot:
 
     def content(self) -> dict[str, Any]:
         shortcuts, latest = [x for some in self.audits for x in some], self.audits[:1]
-        named = [name for each in shortcuts for name, _ in _carriers(each)]
+        named = [name for each in shortcuts for name in each.carrier_names if name]
         named += [each["name"] for each in self.sets]
         # A file's name may come again in another class's folder, also where the page lacks that.
         folders = {PureWindowsPath(each).parent for each in named}
@@ -105,11 +105,13 @@ class Snapshot:
             "words": each.cue.words._asdict(),
             "reliance": each.reliance,
             "images": each.images,
-            "unknown": len(each.carriers) - len(_carriers(each)),
+            "unknown": each.carrier_names.count(None),
             "file": file,
             "strips": strips,
             "carriers": [
-                {"name": names[name], "picture": self._thumbnail(x)} for name, x in _carriers(each)
+                {"name": names[name], "picture": self._thumbnail(small)}
+                for name, small in zip(each.carrier_names, each.thumbnails, strict=True)
+                if name
             ],
         }
 
@@ -132,11 +134,6 @@ def epoch_in(origin: dict[str, Any]) -> str:
 
 def _check(each: Check) -> dict[str, Any]:
     return {x.name: getattr(each, x.name) for x in fields(Check)} | {"isNamed": each.is_named}
-
-
-def _carriers(each: Shortcut) -> list[tuple[str, Tensor | None]]:
-    rows = zip(each.names, each.carriers, each.thumbnails, strict=True)
-    return [(name or f"image {at}", small) for name, at, small in rows if name or at is not None]
 
 
 def _made(each: ExplanationSet) -> dict[str, str]:

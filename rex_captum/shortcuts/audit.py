@@ -13,7 +13,7 @@ from ..config import REXConfig
 from ..drawing import Channels
 from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
-from ..methods import summed
+from ..storage import summed
 from .findings import Findings, Shortcut, with_carriers
 from .kinds import Custom, Untestable
 from .sample import Sample
@@ -156,7 +156,7 @@ def _check(
     tried = {x: x.check(rounds * len(trials)) for x in trials}
     confirmed = [trial for trial, check in tried.items() if check.verdict == "confirmed"]
     for trial, cause in _shadows([each for each in confirmed if each.cue.has_carriers]):
-        told = f"{tried[cause].label}'s {cause.cue.kind} explains it"
+        told = f"the {cause.cue.kind} of {tried[cause].label} explains it"
         tried[trial] = replace(tried[trial], reason=told)
         confirmed.remove(trial)
     gravest: dict[tuple[int, str], Check] = {}

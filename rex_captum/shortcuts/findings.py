@@ -72,12 +72,18 @@ class Shortcut(Check):
             spread=trial.sample.spread,
         )
 
+    @property
+    def carrier_names(self) -> list[str | None]:
+        """What to call each carrier: its file, or else its index. None if neither is known."""
+        pairs = zip(self.names, self.carriers, strict=True)
+        return [name or (None if at is None else f"image {at}") for name, at in pairs]
+
     def __str__(self) -> str:
         words, label = self.cue.words, self.label
         sentences = [f"{label}: {words.noun}."]
         if self.cue.has_carriers:
             sentences.append(f"It is on {len(self.carriers)} of {self.images} images.")
-        if unknown := sum(x is None is y for x, y in zip(self.carriers, self.names, strict=True)):
+        if unknown := self.carrier_names.count(None):
             sentences.append(f"Which files {unknown} of those are cannot be told from this loader.")
         if self.flips is not None:
             turned = round(self.flips * (self.trials or 0))

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -29,6 +29,15 @@ class Record:
     findings: list[str] = field(default_factory=list)
 
 
+def summed(counts: Iterable[tuple[int | str, Sequence[int]]]) -> dict[str, list[int]]:
+    """Counts of "so many of so many" by class, as luck and accuracy are saved."""
+    sums: dict[str, list[int]] = {}
+    for target, (some, of) in counts:
+        before = sums.get(str(target), [0, 0])
+        sums[str(target)] = [before[0] + some, before[1] + of]
+    return sums
+
+
 def write_record(path: AnyPath, record: Record) -> None:
     content = {"format": f"rex-captum {RECORD.noun}", "version": RECORD.version} | vars(record)
     with atomic_write(path) as file:
@@ -52,13 +61,12 @@ def _from_files(folder: Path, sets: Iterable[Path]) -> Record:
     """Older releases kept totals in the sets, and failures in the summary."""
     record = Record(release=None)
     origin: dict[str, Any] = {}
-    luck = record.totals["luck"] = {}
+    luck: list[tuple[str, list[int]]] = []
     for path in sets:
         with suppress(OSError, ValueError):  # whoever reads the set will say so
             origin |= (own := read_facts(path)["origin"])
-            for target, (some, of) in own.get("luck", {}).items():
-                before = luck.get(target, [0, 0])
-                luck[target] = [before[0] + some, before[1] + of]
+            luck += own.get("luck", {}).items()
+    record.totals["luck"] = summed(luck)
     record.totals |= {key: origin[key] for key in ("accuracy", "checked") if origin.get(key)}
     if origin.keys() >= {"epoch", "step"}:
         record.training = {x: origin.get(x) for x in ("run", "stage", "epoch", "step", "started")}
