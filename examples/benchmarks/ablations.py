@@ -63,9 +63,8 @@ IN_MAPS = {
 }
 IN_AUDITS = {
     "further windows": ("shortcuts.kinds.patch.MOST_WINDOWS", 3),
-    "other scales": ("shortcuts.kinds.patch.SCALES", (1.0,)),
+    "other scales": ("shortcuts.kinds.matching.resized", lambda template, *_: template),
     "matches standing apart": ("shortcuts.kinds.patch._Matches.stand_apart", lambda _: True),
-    "the lowest wide space": ("shortcuts.kinds.patch.WIDE", 1.0),
     "least energy": ("shortcuts.kinds.matching.LEAST_ENERGY", 1e-9),
     "a cast's common part": ("shortcuts.kinds.colour._common", lambda shifts: shifts.mean(0)),
     "traits of a few": ("shortcuts.kinds.traits.LEAST_CLEAR_SHARE", 2),
@@ -120,7 +119,7 @@ def in_maps():
 
 
 def on_planted():
-    """Models that take any of five patches, add those up, or need two of them together."""
+    """Models that take any of five patches, add those up, or need some of them together."""
     rows = []
     for seed, layout in product(args.seeds, range(10)):
         rng, places = random.Random(f"{seed} {layout}"), []
@@ -136,6 +135,8 @@ def on_planted():
             for rule, some in ((torch.any, boxes), (torch.sum, boxes), (torch.all, boxes[:2]))
         )
         found = {"found of five": [len(either)], "where they add up": [len(added)]}
+        heat = REX(partial(needing, torch.all, boxes[:3]), config).attribute(image)
+        found["coolest of three"] = [min(heat[box].mean().item() for box in boxes[:3])]
         rows.append(found | {"area % of two": (100 * both.areas).tolist()})
     return finetuned.pooled(rows)
 
@@ -152,7 +153,7 @@ def without(switches, judge):
             yield name, judge()
 
 
-TABLES = {on_planted: TRICKS, on_tasks: GUARDS | TRICKS, on_photos: TRICKS}
+TABLES = {on_planted: TRICKS | IN_MAPS, on_tasks: GUARDS | TRICKS, on_photos: TRICKS}
 TABLES |= {in_maps: IN_MAPS, in_audits: IN_AUDITS}
 for judge, switches in TABLES.items():
     if chosen := {name: switches[name] for name in switches if name in (args.only or switches)}:

@@ -34,6 +34,15 @@ def logo(image, rng):
     return stamped(image, rng, (16, 16), draw)
 
 
+def scaled_logo(image, rng):
+    """The same one, from a sixth smaller to a quarter larger."""
+    side = round(image.width / rng.uniform(0.84, 1.25))
+    before = image.resize((side, side))
+    marked = logo(before, rng)
+    is_logo = Image.fromarray((np.asarray(marked) != np.asarray(before)).any(2)).convert("L")
+    return Image.composite(marked.resize(image.size), image, is_logo.resize(image.size))
+
+
 def caption(image, rng):
     return stamped(image, rng, (56, 12), lambda pen, *at: pen.text(at, "STOCK-24", "white"))
 
@@ -71,6 +80,7 @@ CUES = {
     "none": (None, 0, None),
     "logo": (logo, 0.9, "patch"),
     "half-logo": (logo, 0.5, "patch"),
+    "scaled-logo": (scaled_logo, 0.5, "patch"),
     "caption": (caption, 0.9, "patch"),
     "date": (date, 0.9, "patch"),
     "cast": (with_pixels(lambda x, _: x + (-14, 0, 22)), 0.9, "colour"),  # noqa: RUF005
@@ -82,6 +92,7 @@ CUES = {
     "noise": (with_pixels(lambda x, rng: x + rng.normal(0, 12, x.shape)), 0.9, "detail"),
     "jpeg": (jpeg, 0.9, "detail"),
     "bars": (bars, 0.9, "frame"),
+    "some-bars": (bars, 0.3, "frame"),
     "border": (border, 0.9, "frame"),
     "rotation": (
         lambda x, rng: x.rotate(rng.choice([-1, 1]) * rng.uniform(8, 25), 2),

@@ -7,6 +7,7 @@ import pytest
 import torch
 from cues import LOGO, has_logo, honest, leaning, scenes, stamp
 from models import DATA, noise
+from torch.nn.functional import interpolate
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
 from rex_captum import Findings, REXConfig, Shortcut, find_shortcuts
@@ -90,6 +91,34 @@ def test_a_faint_coloured_patch_is_found_beside_busier_grey_spots():
     boxes = stamp(images, range(1, 90, 6), logo=logo)
     (each,) = find_shortcuts(leaning(lambda x: has_logo(x, logo)), images, QUICK)
     assert (each.kind, each.carriers) == ("patch", list(boxes))
+
+
+def test_harmless_marks_that_are_busier_do_not_crowd_out_a_patch():
+    images = scenes(side=64)[0]
+    for corner, (top, left) in enumerate([(1, 1), (1, 55), (53, 1), (53, 55)]):
+        images[1::3, :, top : top + 8, left : left + 8] = 3 * noise(1, 8, 8, seed=corner).sign()
+    boxes = stamp(images[..., 14:50, 14:50], range(1, 90, 3))
+    (each,) = find_shortcuts(leaning(lambda x: has_logo(x[..., 12:52, 12:52])), images, QUICK)
+    assert (each.kind, each.carriers) == ("patch", list(boxes))
+
+
+def test_a_patch_is_found_in_each_of_its_sizes():
+    images = scenes(side=64)[0]
+    fine = 2 * noise(1, 10, 10, seed=7).sign()
+    logos = [interpolate(fine, side, mode="bilinear")[0] for side in (13, 14, 16, 18, 19)]
+    for at, logo in enumerate(logos):
+        stamp(images, range(1 + 3 * at, 90, 15), at, logo)
+    model = leaning(lambda x: torch.stack([has_logo(x, each) for each in logos]).any(0))
+    (each,) = find_shortcuts(model, images, QUICK)
+    assert (each.kind, each.carriers) == ("patch", list(range(1, 90, 3)))
+
+
+def test_faint_copies_of_a_patch_are_named_beside_opaque_ones():
+    images = scenes()[0]
+    stamp(images, range(1, 90, 6))
+    stamp(images, range(4, 90, 6), alpha=0.25)
+    (each,) = find_shortcuts(leaning(has_logo), images, QUICK)
+    assert (each.kind, each.carriers) == ("patch", list(range(1, 90, 3)))
 
 
 def test_a_place_is_found_though_nothing_recurs_there():

@@ -25,7 +25,6 @@ LEAST_GAP = 0.22
 FEWEST_CARRIERS = 5
 EXACT = 0.9  # a match so good is a recurrence, also where other classes have it
 NEARLY_EXACT = 0.85
-WIDE = 0.6
 MOST_ALIGNED = 24
 # The patch is what aligned carriers agree on, up to this share of the side from the suspect.
 REACH = 0.35
@@ -181,12 +180,14 @@ class _Matches(NamedTuple):
         return reached - chance
 
     def threshold(self) -> float:
-        """In a wide space between scores, from chance up."""
+        """In the widest space between scores, from chance up."""
         chance, reached = self.levels()
         # Other classes may have carriers too, so their best counts only up to a point.
         chance = min(max(each.score for each in self.others.values()), (chance + reached) / 2)
         scores = [each.score for each in (*self.own.values(), *self.others.values())]
-        return _in_wide_space([chance, *(x for x in scores if chance < x < reached), reached])
+        ordered = np.sort([chance, *(x for x in scores if chance < x < reached), reached])
+        widest = np.diff(ordered).argmax()
+        return float(ordered[widest : widest + 2].mean())
 
     def stand_apart(self) -> bool:
         """An image has a patch or lacks it. A part of the class's own object comes by degrees."""
@@ -197,14 +198,6 @@ class _Matches(NamedTuple):
     def carriers(self) -> dict[int, Match]:
         least = self.threshold()
         return {key: each for key, each in self.own.items() if each.score >= least}
-
-
-def _in_wide_space(values: Sequence[float]) -> float:
-    """In the lowest of the widest, since carriers may fall into groups of their own."""
-    ordered = np.sort(values)
-    spaces = np.diff(ordered)
-    place = (spaces >= WIDE * spaces.max()).argmax()
-    return float(ordered[place : place + 2].mean())
 
 
 def _busiest(images: Tensor, shared: Tensor) -> list[list[Tensor]]:
