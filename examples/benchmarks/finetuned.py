@@ -165,7 +165,11 @@ def judge_cost(task, seed, epochs=6):
     with tempfile.TemporaryDirectory() as root:
         quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": root}
         trainer = pl.Trainer(
-            max_epochs=epochs, callbacks=[callback], num_sanity_val_steps=0, **quiet
+            max_epochs=epochs,
+            callbacks=[callback],
+            num_sanity_val_steps=0,
+            enable_model_summary=False,
+            **quiet,
         )
         start = time.perf_counter()
         trainer.fit(Trained(model.to(memory_format=torch.channels_last)), *loaders)
