@@ -38,6 +38,7 @@ GUARDS = {
 }
 TRICKS = {
     "joining fragments": ("search.floodlight.join_fragments", nothing),
+    "dropping edges": ("search.algorithm.without_fragments", lambda _, regions: list(regions)),
     "cuts": ("search.drain.cut", nothing),
     "steps aside": ("search.sweep.WORTH_A_STEP", 0),
     "lights after a find": ("search.sweep.LIGHTS_AFTER_A_FIND", 1),

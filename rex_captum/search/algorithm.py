@@ -12,7 +12,7 @@ import numpy as np
 
 from ..config import REXConfig
 from .drain import Find, drain, minimise
-from .extract import extract
+from .extract import extract, without_fragments
 from .floodlight import floodlights
 from .grid import Region
 from .judge import Judge, Ledger, OutOfPasses, Search, together
@@ -71,6 +71,8 @@ def explain(
     regions = list(dict.fromkeys(find.region & judge.live for find in finds))
     if ledger.ran_out and not script:
         regions = [each for each in regions if each != judge.live] or _smallest_seen(judge)
+    if config.floodlights == "shared" and config.max_overlap < 1 and not script:
+        regions = without_fragments(judge.grid, regions)
     status = Status.OUT_OF_PASSES if ledger.ran_out else status if regions else Status.NOT_FOUND
     kept = extract(judge.grid.to_array(regions), areas, config.max_overlap)
     regions = [regions[row] for row in kept[: config.max_explanations]]

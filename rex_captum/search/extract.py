@@ -1,5 +1,6 @@
 """EXTRACT (Algorithm 3): choose finds that differ enough, and are not parts of one thing."""
 
+from collections.abc import Iterable
 from functools import reduce
 from itertools import accumulate, combinations
 from operator import and_, or_
@@ -16,6 +17,17 @@ WIDEST_GAP = 2  # in cells
 # the log-odds by this share of what the weaker fragment does.
 BETWEEN_SHARE = 0.15
 SMALL_SHARE = 0.1
+
+
+def without_fragments(grid: Grid, regions: Iterable[Region]) -> list[Region]:
+    """Drops a region that lies mostly along the edge of a smaller one: it is the same place."""
+    kept: list[Region] = []
+    edges: list[Region] = []
+    for region in sorted(regions, key=int.bit_count):
+        if all(2 * (region & edge).bit_count() <= region.bit_count() for edge in edges):
+            kept.append(region)
+            edges.append(grid.grow(region) ^ region)
+    return kept
 
 
 def extract(cells: np.ndarray, areas: np.ndarray, max_overlap: float) -> list[int]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .drain import Find, drain, is_sharp, is_untouched
+from .extract import without_fragments
 from .grid import Region, mean_under_light, to_region
 from .judge import Judge, Search, together
 
@@ -68,8 +69,10 @@ class Sweep:
     def wants_more(self) -> bool:
         # Sharp evidence is cheap to find, and the first lights always look for what is new.
         is_soft = not all(is_sharp(self.judge, each) for each in self.finds)
-        is_spent = self.judge.is_spent and is_soft and any(self.slacks.values())
-        return len(self.finds) < self.most and not is_spent
+        if self.judge.is_spent and is_soft and any(self.slacks.values()):
+            return False
+        regions = (find.region for find in self.finds)
+        return len(self.finds) < self.most or len(without_fragments(self.grid, regions)) < self.most
 
     @property
     def free(self) -> Region:

@@ -213,3 +213,14 @@ def test_a_find_that_the_rest_of_the_image_overrules_is_dropped():
 
     (found,) = REX(model).explain(planted.image(64, 64))
     assert held(found.masks, planted.patches(64, 64)) == [[0]]
+
+
+@pytest.mark.parametrize("start", range(2, 8))
+def test_the_rim_of_a_speck_is_no_second_explanation(start):
+    def model(images):  # a sliver of a speck is enough
+        peak = torch.nn.functional.avg_pool2d(images, 3, 1).amax((1, 2, 3))
+        return torch.stack([torch.full_like(peak, 3), 10 * peak], 1)
+
+    image = torch.zeros(1, 1, 32, 32)
+    image[..., start : start + 5, start : start + 5] = image[..., 23:28, 23:28] = 1
+    assert len(REX(model).explain(image)[0]) == 2
