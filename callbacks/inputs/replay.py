@@ -106,7 +106,7 @@ def find_replay(classifier: Classifier, images: Images, record: Recording) -> Re
 
 def _replays(classifier: Classifier, images: Images, record: Recording) -> Iterator[Replay]:
     """The likeliest way to read the record, and then the same with fewer arguments by row."""
-    if (replay := next(_readings(classifier, images, record), None)) is None:
+    if (replay := _likeliest(classifier, images, record)) is None:
         raise SetupError(
             "REXCallback cannot confirm that forward, given the batch's images, sees them as the "
             f"model does in the validation step. {FORWARD_FN_FIX}"
@@ -117,22 +117,23 @@ def _replays(classifier: Classifier, images: Images, record: Recording) -> Itera
         yield replace(replay, shared=shared)
 
 
-def _readings(classifier: Classifier, images: Images, record: Recording) -> Iterator[Replay]:
+def _likeliest(classifier: Classifier, images: Images, record: Recording) -> Replay | None:
     calls, given = record.calls, {key: x.arguments.images for key, x in record.calls.items()}
     fitting = [x for x in calls if given[x].ndim >= images.ndim and len(given[x]) == len(images)]
     direct = sorted((x for x in fitting if x.is_forward), key=lambda x: not _same(given[x], images))
     outer = [x for x in fitting if calls[x].is_outermost and len(calls[x].arguments.leaves) > 1]
     others = next(iter(direct + outer), None)
     if classifier.options.forward_fn is not None:
-        yield Replay(others=others)
-    elif direct:  # given labels, forward may have returned only a loss
-        yield Replay(others) if calls[direct[0]].scores is None else Replay(others, others, True)
-    elif not calls and not any(isinstance(x, ScriptModule) for x in classifier.module.modules()):
-        yield Replay()
-    elif calls and not any(key.is_forward for key in calls):  # the step bypasses forward
+        return Replay(others=others)
+    if direct:  # given labels, forward may have returned only a loss
+        return Replay(others) if calls[direct[0]].scores is None else Replay(others, others, True)
+    if not calls and not any(isinstance(x, ScriptModule) for x in classifier.module.modules()):
+        return Replay()
+    if calls and not any(key.is_forward for key in calls):  # the step bypasses forward
         for rest, source in product(dict.fromkeys([others, None]), [None, *fitting]):
             if _feeds_alike(classifier, Replay(source, rest).arguments(images, record), record):
-                yield Replay(source, rest)
+                return Replay(source, rest)
+    return None
 
 
 def _feeds_alike(classifier: Classifier, arguments: Arguments, record: Recording) -> bool:

@@ -128,12 +128,10 @@ class Oracle:
 
     def ahead(self, questions: list[Question]) -> list[Question]:
         """An accelerator runs a few more rows for nothing, so it gets each region's donors too."""
-        grid, asked = self.superpixels.grid, set(questions)
-        if (
-            self.images.is_cpu
-            or (room := int(FREE_SHARE * self.runner.sizes.most) - len(questions)) <= 0
-        ):
+        room = int(FREE_SHARE * self.runner.sizes.most) - len(questions)
+        if self.images.is_cpu or room <= 0:
             return []
+        grid, asked = self.superpixels.grid, set(questions)
         extra = dict.fromkeys(
             (image, region & grid.whole | (donor + 1) << grid.size)
             for image, region in sorted(questions, key=lambda each: each[1] <= grid.whole)

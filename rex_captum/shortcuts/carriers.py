@@ -17,13 +17,16 @@ THUMBNAIL_SIDE, MOST_THUMBNAILS = 80, 200
 
 def carriers_of(cues: Sequence[Cue], source: Source, scale: Normalisation) -> list[dict[str, Any]]:
     """For each cue, the fields of its `Shortcut` that tell of them."""
+    if not cues:
+        return []
 
     def scan() -> list[list[tuple[Example, Any]]]:
         found: list[list[tuple[Example, Any]]] = [[] for _ in cues]
         for examples, images in in_batches(source.scan(), source.batch_pixels):
             pixels = scale.to_pixels(images.cpu())
+            on_device = pixels.to(source.device)
             for cue, carriers in zip(cues, found, strict=True):
-                spots = cue.spot(pixels.to(source.device))
+                spots = cue.spot(on_device)
                 for row in compress(range(len(spots)), spots):
                     small = _thumbnail(pixels[row]) if len(carriers) < MOST_THUMBNAILS else None
                     carriers.append((examples[row], (spots[row], small)))
@@ -37,10 +40,11 @@ def carriers_of(cues: Sequence[Cue], source: Source, scale: Normalisation) -> li
             "names": [example.file for example, _ in carriers],
             "boxes": [spot for _, (spot, _) in carriers if isinstance(spot, tuple)] or None,
             "thumbnails": [small for _, (_, small) in carriers],
-            "images": source.count(),
         }
 
-    return list(map(facts, zip(*source.gather(scan), strict=True))) if cues else []
+    scanned = source.gather(scan)
+    count = source.count()  # only now are all unreadable files known
+    return [facts(each) | {"images": count} for each in zip(*scanned, strict=True)]
 
 
 def _thumbnail(pixels: Tensor) -> Tensor:
