@@ -54,7 +54,6 @@ TRICKS = {
 }
 IN_MAPS = {
     "what is needed": ("search.landscape._needed", lambda ledger: np.zeros(ledger.grid.size)),
-    "the ranking's part": ("search.landscape.RANKING_WEIGHT", 0),
     "the explanations' part": ("search.landscape.EXPLANATION_WEIGHT", 0),
     "contrast": ("search.landscape.CONTRAST", 1),
     "runners-up": ("search.responsibility.TWO_REFINED_LEVELS", 0),

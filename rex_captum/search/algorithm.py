@@ -77,7 +77,7 @@ def explain(
     kept = extract(judge.grid.to_array(regions), areas, config.max_overlap)
     regions = [regions[row] for row in kept[: config.max_explanations]]
     if given is None:
-        landscape = learnt_landscape(ledger, landscape, regions)
+        landscape = learnt_landscape(ledger, regions)
     return Outcome(regions, landscape, status)
 
 

@@ -1,4 +1,4 @@
-"""Adds what all of an image's readings tell to the ranking's landscape, at no further pass."""
+"""What all of an image's readings tell of its cells, at no further pass."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,11 @@ from .judge import Ledger
 SMALL_SHARE, LARGE_SHARE = 0.35, 0.3
 SIZE_POWER = 0.75
 CONTRAST = 1.5
-ALIKE_RADIUS, RIDGE = 3, 0.1
+ALIKE_RADIUS, RIDGE = 1.5, 0.3
 MOST_FITTED = 200
 LARGEST_RISE = 50
 # Beside the small regions' credit:
-NEEDED_WEIGHT = 0.5
-RANKING_WEIGHT = 0.45
-EXPLANATION_WEIGHT = 0.35
+NEEDED_WEIGHT, EXPLANATION_WEIGHT = 0.6, 0.4
 UNNEEDED_WEIGHT = 0.2  # what is left of a cell's responsibility if nothing else speaks for it
 
 
@@ -27,8 +25,8 @@ def weighted_by_need(ledger: Ledger, ranking: np.ndarray) -> np.ndarray:
     return _peaking(ranking * (_needed(ledger).reshape(ranking.shape) + UNNEEDED_WEIGHT))
 
 
-def learnt_landscape(ledger: Ledger, ranking: np.ndarray, found: Sequence[Region]) -> np.ndarray:
-    """One value a cell, with its peak at 1."""
+def learnt_landscape(ledger: Ledger, found: Sequence[Region]) -> np.ndarray:
+    """From the ranking's readings and the search's alike, with its peak at 1."""
     grid = ledger.grid
     live = grid.to_array([ledger.live])[0]
 
@@ -41,8 +39,7 @@ def learnt_landscape(ledger: Ledger, ranking: np.ndarray, found: Sequence[Region
     enough = rises / cells.sum(1) ** SIZE_POWER @ cells / (cells.sum(0) + 1)
     landscape = (
         smooth(enough, 1) ** CONTRAST
-        + NEEDED_WEIGHT * _needed(ledger) * live
-        + RANKING_WEIGHT * smooth(ranking, 2)
+        + NEEDED_WEIGHT * np.sqrt(_needed(ledger)) * live
         + EXPLANATION_WEIGHT * smooth(grid.to_array(found).max(0, initial=0), 2)
     )
     return _peaking(landscape).reshape(grid.shape)

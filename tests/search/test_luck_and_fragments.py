@@ -70,7 +70,7 @@ def test_the_landscape_peaks_on_what_the_search_found_and_costs_nothing():
     _, ledger = solve(
         GRID, holds_any(*patches), lambda j: Sweep(j, misleading, finds, 9, False).run()
     )
-    landscape = learnt_landscape(ledger, misleading, [find.region for find in finds]).ravel()
+    landscape = learnt_landscape(ledger, [find.region for find in finds]).ravel()
     assert (landscape.min(), landscape.max()) == pytest.approx((0, 1), abs=0.01)
     for cells in GRID.to_array(patches):
         assert landscape[cells].min() > max(0.8, 3 * landscape.mean())
