@@ -70,6 +70,8 @@ IN_AUDITS = {
     "traits of a few": ("shortcuts.kinds.traits.LEAST_CLEAR_SHARE", 2),
     "donors that stand out": ("shortcuts.kinds.traits.standing_out", lambda x, _: range(len(x))),
     "lettering": ("shortcuts.kinds.lettering.Lettering.suspects", nothing),
+    "marks": ("shortcuts.kinds.mark.Mark.suspects", nothing),
+    "vignettes": ("shortcuts.kinds.frame.Vignette.suspects", nothing),
     "compression": ("shortcuts.kinds.detail.BLOCKIER", math.inf),
     "corners": ("shortcuts.kinds.frame._corners", torch.zeros_like),
     "explaining away": ("shortcuts.audit._shadows", nothing),

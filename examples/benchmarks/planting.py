@@ -52,6 +52,24 @@ def date(image, rng):
     return stamped(image, rng, (48, 12), lambda pen, *at: pen.text(at, text, "white"))
 
 
+def sticker(image, rng):
+    """Of any of three colours, and in any size and light."""
+    width = rng.randint(22, 40)
+    height, light = round(width * rng.uniform(0.7, 1)), rng.uniform(0.9, 1.1)
+    colour = rng.choice([(40, 110, 200), (230, 120, 40), (60, 170, 110)])
+
+    def draw(pen, x, y):
+        pen.ellipse((x, y, x + width, y + height), tuple(round(light * each) for each in colour))
+
+    return stamped(image, rng, (width, height), draw)
+
+
+def vignette(pixels, rng):
+    squares = np.linspace(-1, 1, len(pixels)) ** 2
+    gain = 1.15 - rng.uniform(0.5, 0.7) * (squares[:, None] + squares)
+    return pixels * gain.clip(0, 1)[..., None]
+
+
 def jpeg(image, rng):
     image.save(file := io.BytesIO(), "JPEG", quality=rng.randint(8, 16))
     return Image.open(file)
@@ -83,6 +101,7 @@ CUES = {
     "scaled-logo": (scaled_logo, 0.5, "patch"),
     "caption": (caption, 0.9, "patch"),
     "date": (date, 0.9, "patch"),
+    "sticker": (sticker, 0.9, "patch"),
     "cast": (with_pixels(lambda x, _: x + (-14, 0, 22)), 0.9, "colour"),  # noqa: RUF005
     "sunset": (with_pixels(lambda x, _: x * (1, 0.85, 0.6)), 0.9, "colour"),
     "grey": (lambda x, _: x.convert("L").convert("RGB"), 0.9, "colour"),
@@ -93,6 +112,7 @@ CUES = {
     "jpeg": (jpeg, 0.9, "detail"),
     "bars": (bars, 0.9, "frame"),
     "some-bars": (bars, 0.3, "frame"),
+    "vignette": (with_pixels(vignette), 0.9, "frame"),
     "border": (border, 0.9, "frame"),
     "rotation": (
         lambda x, rng: x.rotate(rng.choice([-1, 1]) * rng.uniform(8, 25), 2),

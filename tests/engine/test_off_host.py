@@ -101,7 +101,7 @@ def test_a_function_and_a_dataset_go_to_the_device_that_is_named():
 
 
 @off_host
-@pytest.mark.parametrize("name", ["bars", "white balance", "bright", "blur"])
+@pytest.mark.parametrize("name", ["bars", "vignette", "stickers", "white balance", "dark", "blur"])
 def test_each_kind_is_found(name):
     data, model = planted(name)
     found = [

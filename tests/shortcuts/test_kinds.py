@@ -36,6 +36,17 @@ def with_bars(images):
     )
 
 
+def with_stickers(images):
+    """No two have the same outline, size and place."""
+    images, rng = images.clone(), np.random.default_rng(0)
+    for image in images:
+        shape, corner = Image.new("1", (40, 40)), rng.integers(0, 24, 2)
+        ImageDraw.Draw(shape).ellipse([*corner, *corner + rng.integers(6, 14, 2)], 1)
+        image[:, torch.tensor(np.array(shape))] = torch.tensor([[-2.0], [2], [2]])
+    return images
+
+
+RADIUS = torch.linspace(-1, 1, 40)[:, None].hypot(torch.linspace(-1, 1, 40))
 # The kind, its noun, the change, and how the model tells it.
 PLANTED = {
     "bars": ("frame", "a frame", with_bars, lambda x: x[..., :2].mean((1, 2, 3)) < -2),
@@ -44,6 +55,24 @@ PLANTED = {
         "a frame",
         as_pixels(lambda x: functional.rotate(x, 20)),
         lambda x: x[..., :2, :2].mean((1, 2, 3)) < -2,
+    ),
+    "vignette": (
+        "frame",
+        "dark corners",
+        as_pixels(lambda x: x * (1.1 - 0.4 * RADIUS**2).clamp(max=1)),
+        lambda x: x[..., RADIUS > 1.2].mean((1, 2)) < -0.8,
+    ),
+    "stickers": (
+        "patch",
+        "a mark in a plain colour",
+        with_stickers,
+        lambda x: (x[:, 1] + x[:, 2] - x[:, 0] > 5.5).sum((1, 2)) > 12,
+    ),
+    "dark": (
+        "tone",
+        "darker",
+        as_pixels(lambda x: 0.6 * x),
+        lambda x: x.mean((1, 2, 3)) < -0.5,
     ),
     "faded": ("tone", "less contrast", lambda x: x / 2, lambda x: x.flatten(1).std(1) < 0.33),
     "bright": ("tone", "brighter", lambda x: x + 0.5, lambda x: x.mean((1, 2, 3)) > 0.25),

@@ -7,8 +7,9 @@ from .colour import Colour
 from .cue import Corners, Cue, Exhibit, Spot, Untestable, Words
 from .custom import Custom
 from .detail import Detail
-from .frame import Frame
+from .frame import Frame, Vignette
 from .lettering import Lettering
+from .mark import Mark
 from .patch import Patch
 from .place import Place
 from .tone import Tone
@@ -16,7 +17,7 @@ from .tone import Tone
 __all__ = ["Corners", "Cue", "Custom", "Exhibit", "Spot", "Untestable", "Words", "cue_class"]
 
 # The more a kind says of a cue, the earlier it stands.
-CUES.extend([Frame, Patch, Lettering, Place, Colour, Tone, Detail, BackgroundCue])
+CUES.extend([Frame, Vignette, Patch, Mark, Lettering, Place, Colour, Tone, Detail, BackgroundCue])
 
 
 def cue_class(name: str) -> type[Cue]:

@@ -1,15 +1,17 @@
-"""A frame: bars, a border, padding, or the corners that a rotation or a round lens leaves."""
+"""A frame: bars, a border, padding, or the corners that a rotation or a lens leaves."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ..sample import Batch, Sample
 from .cue import Untestable, Words
-from .traits import Trait
+from .traits import Trait, within_range
 
 # By how much a frame's line may differ from its colour: a share of what the content does, since
 # compression is noisier beside a larger step, and within bounds. Content differs twice as much.
@@ -17,6 +19,8 @@ NOISE_SHARE, FLAT, LEAST_FLAT = 0.2, 0.02, 0.06
 # The share of the line beyond a bar that must be content.
 FILLED = 0.7
 RINGING = 2  # pixels beside a frame that resizing or compression mixes with it
+RINGS = (0.3, 0.7, 1.0, 1.3)  # in half sides, from the middle
+DARKER = 0.4  # than other classes' corners, in logs
 SYMMETRY = 0.75  # of corners, as an IoU with their half turn
 
 
@@ -59,6 +63,41 @@ class Frame(Trait):
         is_frame = (across < traits[:, :1]) | (1 - across < traits[:, 1:2])
         bare = torch.stack(list(map(_unframed, images, frames_of(images)[:, 0])))
         return traits[:, 2:].where(is_frame, bare)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Vignette(Frame):
+    """A frame with no edge. The trait is the log of each ring's brightness, beside the middle's."""
+
+    words = Frame.words._replace(noun="dark corners", control="The shading of their own class")
+
+    @classmethod
+    def suspects(cls, sample: Sample, target: int) -> Iterator[Trait]:
+        for each in super().suspects(sample, target):
+            if each.donors[:, -1].median() < each.controls[:, -1].median() - DARKER:
+                yield each
+
+    @staticmethod
+    def measure(images: Tensor) -> Tensor:
+        rings = images.new_tensor(_rings(images.shape[2:]))
+        means = torch.einsum("nhw,rhw->nr", images.mean(1), rings) / rings.sum((1, 2))
+        logs = (means.clamp(min=0) + FLAT).log()
+        return logs[:, 1:] - logs[:, :1]
+
+    def features(self, traits: Tensor) -> Tensor:
+        return traits
+
+    def give(self, batch: Batch, traits: Tensor) -> Tensor:
+        images, rings = batch.images, traits.new_tensor(_rings(batch.images.shape[2:]))
+        gains = torch.einsum("nr,rhw->nhw", traits - self.measure(images), rings[1:]).exp()
+        return within_range(images * gains[:, None], images)
+
+
+@lru_cache(maxsize=1)
+def _rings(size: torch.Size) -> np.ndarray:
+    """Each ring's share of each pixel. They sum to 1."""
+    radius = np.hypot(*np.ix_(*(np.linspace(-1, 1, length) for length in size)))
+    return np.stack([np.interp(radius, RINGS, each) for each in np.eye(len(RINGS))]).astype("f4")
 
 
 def frames_of(images: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class Tone(Trait):
         own, others = (self.features(x).median(0).values for x in (self.donors, self.controls))
         brightness, contrast = (own - others)[-2:].tolist()
         noun = "brighter images" if brightness > 0 else "darker images"
-        if abs(contrast) > abs(brightness):
+        if abs(contrast) > 2 * abs(brightness):  # less light lowers the contrast too
             noun = "more contrast" if contrast > 0 else "less contrast"
         advice = "Bring all images to one exposure, or vary it at random in training."
         return Words(noun, "Given to other classes", "A tone of their own class", advice)

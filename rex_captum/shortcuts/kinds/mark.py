@@ -1,0 +1,117 @@
+"""A mark: a patch of any shape in a plain colour that other classes lack, such as a sticker."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ...removal import Inpaint
+from ..normalisation import in_eight_bits
+from ..sample import Batch, Sample
+from .cue import Corners, Cue, Words
+from .matching import blurred
+from .traits import FEWEST_DONORS, LEAST_CLEAR_SHARE
+
+LEVELS = 16  # of a channel
+# An object's colour comes in many shades. Of the pixels within the wider reach of a mark's, in
+# levels, most are within the narrower.
+NARROW, WIDE, PURITY = 1, 3, 0.6
+LEAST_AREA, MOST_AREA = 0.003, 0.15
+# It is rarer in other classes by this factor, or else by this share of the images.
+RARER, MORE_COMMON = 8, 0.5
+MOST_DONORS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Mark(Cue):
+    """It is pasted as it lay in one of its carriers.
+
+    Attributes:
+        colours: Which of the colour cube's cells are the mark's.
+        layers: Each donor's mark alone, in 8 bits: its pixels, and last where it is.
+    """
+
+    colours: Tensor
+    layers: Tensor
+
+    kind = "patch"
+    words = Words(
+        "a mark in a plain colour",
+        "Pasted onto other classes",
+        "Another piece of that shape",
+        "Crop it out, paint it over, or drop those files.",
+    )
+    threshold = 0.35  # as for any patch that recurs only roughly
+
+    @classmethod
+    def suspects(cls, sample: Sample, target: int) -> Iterator["Mark"]:
+        if sample.shape[0] != 3:
+            return
+        keys = sample.given(target)
+        own, others = (sample.measured(x, _plain_colours) for x in (keys, sample.others(target)))
+        # As if one more of the others had it, since a few images lack many colours by chance.
+        elsewhere = (others.sum(0) + 1) / len(others)
+        least = (RARER * elsewhere).minimum(elsewhere + MORE_COMMON)
+        colours = (own.sum(0) >= FEWEST_DONORS) & (own.float().mean(0) > least)
+        donors = [key for key, has in zip(keys, own, strict=True) if has[colours].any()]
+
+        def cut_out(batch: Batch) -> Tensor:
+            mask = _mask(batch.images, colours)
+            return in_eight_bits(torch.cat([batch.images * mask, mask], 1))
+
+        if len(donors) >= LEAST_CLEAR_SHARE * len(keys):
+            yield cls(colours, sample.stack(donors[:MOST_DONORS], cut_out))
+
+    def spot(self, images: Tensor) -> Sequence[Corners | None]:
+        boxes: list[Corners | None] = []
+        for mask in _mask(images, self.colours)[:, 0].cpu():
+            rows, columns = (mask.any(axis).nonzero()[:, 0].tolist() for axis in (1, 0))
+            boxes.append((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) if rows else None)
+        return boxes
+
+    def add(self, batch: Batch) -> Tensor:
+        layers = self._drawn(batch)
+        return batch.images.lerp(layers[:, :3], layers[:, 3:])
+
+    def control(self, batch: Batch) -> Tensor:
+        halves = [length // 2 for length in batch.images.shape[2:]]
+        return batch.images.lerp(batch.images.roll(halves, (2, 3)), self._drawn(batch)[:, 3:])
+
+    def remove(self, batch: Batch) -> Tensor:
+        return Inpaint()(batch.images, blurred(_mask(batch.images, self.colours), 5) == 0)
+
+    def _drawn(self, batch: Batch) -> Tensor:
+        layers = self.layers[[draw % len(self.layers) for draw in batch.draws]]
+        return interpolate(layers.to(batch.images) / 255, batch.images.shape[2:])
+
+
+def _cells(images: Tensor) -> Tensor:
+    """Each pixel's cell in the colour cube: (N, pixels)."""
+    red, green, blue = (LEVELS * images.nan_to_num()).clamp(0, LEVELS - 1).long().unbind(1)
+    return ((red * LEVELS + green) * LEVELS + blue).flatten(1)
+
+
+def _around(cubes: Tensor, reach: int) -> Tensor:
+    """The sum over the cells within reach of each."""
+    levels = torch.arange(LEVELS, device=cubes.device)
+    near, cubes = ((levels - levels[:, None]).abs() <= reach).float(), cubes.float()
+    for _ in range(3):
+        cubes = (cubes.reshape(len(cubes), LEVELS, -1).mT @ near).flatten(1)
+    return cubes
+
+
+def _plain_colours(images: Tensor) -> Tensor:
+    """For each cell, whether a small part of the image has that colour and few of its shades."""
+    cells = _cells(images)
+    counts = cells.new_zeros(len(cells), LEVELS**3).scatter_add_(1, cells, torch.ones_like(cells))
+    narrow, wide = (_around(counts / cells.shape[1], reach) for reach in (NARROW, WIDE))
+    return (narrow > (PURITY * wide).clamp(min=LEAST_AREA)) & (narrow < MOST_AREA)
+
+
+def _mask(images: Tensor, colours: Tensor) -> Tensor:
+    """1 where an image has such a colour plainly, without stray pixels: (N, 1, H, W)."""
+    shades = _around(_plain_colours(images) & colours.to(images.device), NARROW) > 0
+    mask = shades.gather(1, _cells(images)).view(len(images), 1, *images.shape[2:])
+    return (blurred(mask.float(), 3) > 0.4).float()
