@@ -11,7 +11,7 @@ import bench
 import numpy as np
 import timm
 import torch
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional
@@ -50,6 +50,11 @@ def caption(image, rng):
 def date(image, rng):
     text = f"'{rng.randint(3, 12):02d} {rng.randint(1, 12)} {rng.randint(1, 28)}"
     return stamped(image, rng, (48, 12), lambda pen, *at: pen.text(at, text, "white"))
+
+
+def code(image, rng):
+    text, font = "".join(rng.choices("ABCEFHKLNRSTU0123456789", k=7)), ImageFont.load_default(15)
+    return stamped(image, rng, (78, 18), lambda pen, *at: pen.text(at, text, "black", font))
 
 
 def sticker(image, rng):
@@ -101,6 +106,7 @@ CUES = {
     "scaled-logo": (scaled_logo, 0.5, "patch"),
     "caption": (caption, 0.9, "patch"),
     "date": (date, 0.9, "patch"),
+    "code": (code, 0.9, "patch"),
     "sticker": (sticker, 0.9, "patch"),
     "cast": (with_pixels(lambda x, _: x + (-14, 0, 22)), 0.9, "colour"),  # noqa: RUF005
     "sunset": (with_pixels(lambda x, _: x * (1, 0.85, 0.6)), 0.9, "colour"),

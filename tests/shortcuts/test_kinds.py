@@ -134,13 +134,14 @@ def test_compression_is_found():
     assert any(str(each).startswith("class 1: compression") for each in found), found
 
 
-def test_a_date_that_moves_and_changes_is_found():
+@pytest.mark.parametrize("sign", [1, -1], ids=["light", "dark"])
+def test_a_date_that_moves_and_changes_is_found(sign):
     images, labels = scenes(side=128)
     for row in CUED:
         ink = Image.new("1", (128, 128))
         ImageDraw.Draw(ink).text((row % 70, row), f"{row * 7919 % 10000} {row}", 1)
-        images[row, :, torch.tensor(np.array(ink))] = 2.5
-    model = leaning(lambda x: (x.amin(1) > 2.4).flatten(1).sum(1) > 20)
+        images[row, :, torch.tensor(np.array(ink))] = 2.5 * sign
+    model = leaning(lambda x: ((sign * x).amin(1) > 2.4).flatten(1).sum(1) > 20)
     (each,) = find_shortcuts(model, TensorDataset(images, labels), subjects=False, **SCALE)
     assert (each.kind, each.carriers, each.flips, each.reliance) == ("patch", CUED, 1, 0)
 

@@ -1,7 +1,8 @@
-"""Lettering: a patch of thin, light strokes that never recurs exactly, such as a date stamp."""
+"""Lettering: a patch of thin strokes that never recurs exactly, such as a date stamp."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ class Lettering(Donated):
     """A donor or a control is an image's best line: its pixels, and last their opacity."""
 
     level: float
+    is_dark: bool = False
     kind = "patch"
     words = Words(
         "a line of lettering",
@@ -38,16 +40,19 @@ class Lettering(Donated):
         if min(sample.shape[1:]) < SIDE / 2:  # no letter fits
             return
         own, others = sample.given(target)[:MOST_IMAGES], sample.others(target)[: 3 * MOST_IMAGES]
-        scores = [sample.measured(keys, _scores) for keys in (own, others)]
-        clear = clear_of(*scores) & (scores[0][:, 0] > scores[1].median())
-        if clear.sum() >= max(CLEAR_SHARE * len(own), FEWEST_DONORS):
-            chosen = [key for key, is_clear in zip(own, clear, strict=True) if is_clear]
-            donors, controls = (sample.stack(x[:MOST_IMAGES], _cut_out) for x in (chosen, others))
-            direction, level = Boundary.between(*scores)
-            yield cls(level / float(direction)).of(donors, controls, sample, others[:MOST_IMAGES])
+        both = [sample.measured(keys, _scores) for keys in (own, others)]
+        for is_dark in (False, True):
+            scores = [each[:, [int(is_dark)]] for each in both]
+            clear = clear_of(*scores) & (scores[0][:, 0] > scores[1].median())
+            if clear.sum() >= max(CLEAR_SHARE * len(own), FEWEST_DONORS):
+                direction, level = Boundary.between(*scores)
+                cue, keys = cls(level / float(direction), is_dark), others[:MOST_IMAGES]
+                donors = sample.stack(list(compress(own, clear)), cue._cut_out)
+                yield cue.of(donors, sample.stack(keys, cue._cut_out), sample, keys)
 
     def spot(self, images: Tensor) -> Sequence[Corners | None]:
-        return [box if score > self.level else None for score, box in _best_lines(images)]
+        lines = _best_lines(self._light(images))
+        return [box if score > self.level else None for score, box in lines]
 
     def give(self, batch: Batch, lines: Tensor) -> Tensor:
         """Each at a place of its own, which is the same for the cue and for its control."""
@@ -59,10 +64,21 @@ class Lettering(Donated):
         return images
 
     def remove(self, batch: Batch) -> Tensor:
-        images, opened = batch.images.clone(), _opened(batch.images)
-        for row, (_, (left, top, right, bottom)) in enumerate(_best_lines(images)):
+        images, light = batch.images.clone(), self._light(batch.images)
+        opened = self._light(_opened(light))
+        for row, (_, (left, top, right, bottom)) in enumerate(_best_lines(light)):
             images[row, :, top:bottom, left:right] = opened[row, :, top:bottom, left:right]
         return images
+
+    def _light(self, images: Tensor) -> Tensor:
+        """Dark lettering is light in the negative, and the other way round."""
+        return 1 - images if self.is_dark else images
+
+    def _cut_out(self, batch: Batch) -> Tensor:
+        opacity = (_strokes(light := self._light(batch.images)) / FULL_STROKE).clamp(max=1)
+        layers = zip(torch.cat([batch.images, opacity], 1), _best_lines(light), strict=True)
+        lines = [x[:, top:bottom, left:right] for x, (_, (left, top, right, bottom)) in layers]
+        return torch.stack(lines)
 
 
 def _opened(images: Tensor) -> Tensor:
@@ -100,11 +116,5 @@ def _best_lines(images: Tensor) -> list[tuple[float, Corners]]:
 
 
 def _scores(images: Tensor) -> Tensor:
-    return torch.tensor([[score] for score, _ in _best_lines(images)])
-
-
-def _cut_out(batch: Batch) -> Tensor:
-    opacity = (_strokes(batch.images) / FULL_STROKE).clamp(max=1)
-    layers = zip(torch.cat([batch.images, opacity], 1), _best_lines(batch.images), strict=True)
-    lines = [x[:, top:bottom, left:right] for x, (_, (left, top, right, bottom)) in layers]
-    return torch.stack(lines)
+    """Of each image's best light line, and of its best dark one."""
+    return torch.tensor([[score for score, _ in _best_lines(x)] for x in (images, 1 - images)]).T
