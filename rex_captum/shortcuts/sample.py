@@ -3,7 +3,7 @@
 import copy
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +17,7 @@ from .sources import PIXELS_AT_ONCE, Source
 from .subjects import GIVE_SUBJECTS
 
 T = TypeVar("T")
+N = TypeVar("N")
 TRIED_FOR_SUBJECTS = 24, 48, 96
 LEAST_AGREEMENT = 0.2  # Cohen's kappa. Numbers that agree less with the model are not its classes.
 
@@ -82,7 +83,7 @@ class Sample:
         self._draws = {key: draw for draw, key in enumerate(self.examples)}
         low, high, spread = torch.tensor(ranges).unbind(1)
         self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
-        self._measures: dict[object, dict[object, Tensor]] = {}
+        self._measures: dict[object, dict[str, Any]] = {}
         self._earlier = source.measures.get(self.normalisation, {})
         source.measures.clear()
         source.measures[self.normalisation] = self._measures
@@ -134,13 +135,26 @@ class Sample:
 
     def measured(self, keys: Sequence[int], measure: Callable[[Tensor], Tensor]) -> Tensor:
         """The same for a function of the images alone. Every class asks, and every run."""
-        contents, earlier = self._contents, self._earlier.pop(measure, {})
-        known = self._measures.setdefault(measure, {})
-        known |= {each: earlier[each] for each in earlier.keys() & contents.values()}
-        if new := [key for key in keys if contents[key] not in known]:
-            values = self.stack(new, lambda batch: measure(batch.images))
-            known |= zip(map(contents.get, new), values, strict=True)
-        return torch.stack([known[contents[key]] for key in keys])
+
+        def work(batch: Batch, _: object) -> list[list[Tensor]]:
+            return [[each.clone()] for each in measure(batch.images).cpu()]
+
+        return torch.stack(self.remembered(keys, [measure], work)[0])
+
+    def remembered(
+        self, keys: Sequence[int], names: Sequence[N], work: Callable[[Batch, list[N]], Sequence]
+    ) -> list[list[Any]]:
+        """For each name, its value in each image. `work` gives an image's, for the names asked."""
+        contents, lacking = self._contents, defaultdict(list)
+        for name in dict.fromkeys(names):
+            known, earlier = self._measures.setdefault(name, {}), self._earlier.pop(name, {})
+            known |= {each: earlier[each] for each in earlier.keys() & contents.values()}
+            lacking[tuple(key for key in keys if contents[key] not in known)].append(name)
+        for new, some in lacking.items():
+            rows = self.map(new, lambda batch: work(batch, some)) if new else []  # noqa: B023
+            for at, name in enumerate(some):
+                self._measures[name] |= {contents[x]: y[at] for x, y in zip(new, rows, strict=True)}
+        return [[self._measures[name][contents[key]] for key in keys] for name in names]
 
     def answers(self, keys: Sequence[int], *changes: Change) -> list[tuple[Tensor | None, ...]]:
         """Each image's probabilities under each change, or None where the model fails."""

@@ -12,6 +12,7 @@ from rex_captum import REX, REXConfig, find_shortcuts
 from rex_captum.callbacks.inputs.recording import Weights
 from rex_captum.engine import checks
 from rex_captum.shortcuts.kinds import place
+from rex_captum.shortcuts.kinds.matching import Scanner
 
 OLD, NEW = square(4, 4), square(22, 20)
 
@@ -114,5 +115,7 @@ def test_what_depends_on_the_pixels_alone_is_measured_in_the_first_run_only(monk
     measured, measure = [], place._by_cell
     monkeypatch.setattr(place, "_by_cell", lambda x: measured.append(len(x)) or measure(x))
     callback, data = monitor(), DataLoader(TensorDataset(*scenes(45)), 16)
+    runs, best = set(), Scanner.best
+    monkeypatch.setattr(Scanner, "best", lambda *x: runs.add(len(callback.history)) or best(*x))
     trainer(callback).fit(Changes(honest), loader(5), data)
-    assert (failures(callback), sum(measured)) == ([0, 0], 45)
+    assert (failures(callback), sum(measured), runs) == ([0, 0], 45, {0})

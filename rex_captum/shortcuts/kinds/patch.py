@@ -3,13 +3,14 @@
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from ...loading.datasets import fingerprints
 from ...removal import Inpaint
 from ..sample import Batch, Sample
 from .cue import Corners, Cue, Exhibit, Words
@@ -235,8 +236,14 @@ def _matches(
     scales: Sequence[float],
 ) -> list[_Matches]:
     own, others = sample.given(target)[: counts[0]], sample.others(target)[: counts[1]]
-    found = sample.map(own + others, lambda batch: Scanner(batch.images).best(templates, scales))
-    by_key = [dict(zip(own + others, each, strict=True)) for each in zip(*found, strict=True)]
+    names = [(fingerprints(each[None])[0], each.shape, scales) for each in templates]
+    by_name = dict(zip(names, templates, strict=True))
+
+    def match(batch: Batch, some: list[Any]) -> list[list[Match]]:
+        return Scanner(batch.images).best([by_name[name] for name in some], scales)
+
+    found = sample.remembered(own + others, names, match)
+    by_key = [dict(zip(own + others, each, strict=True)) for each in found]
     return [_Matches({x: each[x] for x in own}, {x: each[x] for x in others}) for each in by_key]
 
 
