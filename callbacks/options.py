@@ -7,10 +7,10 @@ from typing import Any
 
 from rex_captum import REXConfig
 from rex_captum.config import checked_config, checked_count, checked_number
-from rex_captum.drawing import checked_colours
 from rex_captum.methods import check_preset
+from rex_captum.normalisation import Normalisation
 from rex_captum.removal import checked_removal
-from rex_captum.shortcuts import MOST_IMAGES, Normalisation, checked_changes, checked_subjects
+from rex_captum.shortcuts import MOST_IMAGES, checked_changes, checked_subjects
 
 DEFAULT_SAMPLE = 32
 FORWARD_FN_FIX = (
@@ -68,7 +68,7 @@ class Options:
     def check_fit(self, channels: int, classes: int) -> None:
         if self.normalisation is not None:
             try:
-                checked_colours(*self.normalisation, channels)
+                self.normalisation.fitting(channels)
             except ValueError as error:
                 raise SetupError(error) from None
         if self.class_names is not None and classes not in (0, len(self.class_names)):

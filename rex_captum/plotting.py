@@ -12,9 +12,10 @@ from torch import Tensor
 
 from .drawing.captions import ClassNames, captions_of, count_of, short_names, title_of
 from .drawing.outlines import draw_outlines
-from .drawing.panels import Channels, Colours, Panels, panels_of
+from .drawing.panels import Panels, panels_of
 from .drawing.sheets import DPI, Figure, Strip, lay_out
 from .locations import bins_as_picture
+from .normalisation import Channels
 
 if TYPE_CHECKING:
     from .results import ExplanationSet
@@ -45,7 +46,7 @@ def plot_set(
         if ax is not None:
             raise ValueError("The landscape is a figure of its own. Leave out ax.")
         return _plot_landscape(explanations)
-    panels = panels_of(explanations, Colours.of([explanations], mean, std), side=224)
+    (panels,) = panels_of([explanations], 224, mean, std)
     if ax is not None:
         draw_outlines(ax, panels, title_of(explanations, class_names))
         return ax.figure
@@ -81,26 +82,22 @@ def plot_sets(
     """Many sets on one sheet, in the same colours."""
     if not sets:
         raise ValueError("There are no sets to plot. Pass at least one.")
-    colours = Colours.of(sets, mean, std)
     if sets[0].responsibility.ndim != 2:  # these panels are wide
         columns = max(columns // 3, 2)
-    strips = [_strip(panels_of(each, colours, side=128), class_names) for each in sets]
-    return lay_out(strips, columns)
+    return lay_out([_strip(x, class_names) for x in panels_of(sets, 128, mean, std)], columns)
 
 
 def plot_outlines(sets: Sequence["ExplanationSet"], title: str) -> Figure:
     """Each set's outlines alone, over its target's name."""
-    colours, columns = Colours.of(sets), 4 if sets[0].responsibility.ndim == 2 else 2
-    pictures = [panels_of(each, colours, 160).outlined() for each in sets]
+    columns = 4 if sets[0].responsibility.ndim == 2 else 2
+    pictures = [each.outlined() for each in panels_of(sets, 160)]
     return lay_out([Strip(title, pictures, [each.target_name for each in sets])], columns, zoom=2)
 
 
 def plot_card(sets: Sequence["ExplanationSet"]) -> Figure:
     """Two rows of the first sets, in few words and large type, for a logger's small card."""
-    colours, columns = Colours.of(sets), 4 if sets[0].responsibility.ndim == 2 else 2
-    strips = []
-    for each in sets[:2]:
-        panels = panels_of(each, colours, 160)
+    strips, columns = [], 4 if sets[0].responsibility.ndim == 2 else 2
+    for each, panels in zip(sets[:2], panels_of(sets, 160), strict=False):
         scores = [f"gives {each.goal.worded(score)}" for score in each.confidences.tolist()]
         pictures = [panels.outlined(), *panels.seen()][:columns]
         strips.append(Strip(_title(each, None), pictures, [f"{len(each)} found", *scores]))

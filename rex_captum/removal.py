@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from .engine.masking import Fill, Removal
-from .engine.tensors import checked_baselines
+from .engine.tensors import checked_baselines, resized
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +115,9 @@ def _spread(weighted: Tensor, weight: Tensor) -> Tensor:
         return weighted / weight.clamp(min=1e-12)
     half = [-(-length // 2) for length in spatial]
     coarse = _spread(*(_shrink(each, half) for each in (weighted, weight)))
-    mode = ("linear", "bilinear", "trilinear")[len(spatial) - 1]
     trust = (4 * weight).clamp(max=1)
     own = weighted / weight.clamp(min=1e-12)
-    return torch.lerp(interpolate(coarse, spatial, mode=mode), own, trust.to(own.dtype))
+    return torch.lerp(resized(coarse, spatial), own, trust.to(own.dtype))
 
 
 BY_NAME: dict[str, Removal] = {"blur": Blur(), "inpaint": Inpaint(), "noise": Noise()}

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    *("version", "config", "search", "storage", "engine", "locations", "drawing", "loading"),
-    *("plotting", "targets", "removal", "behavior", "summaries", "results", "methods", "shortcuts"),
-    *("folder", "meaningful", "metrics", "report", "auditing", "callbacks", "cli"),
-]
+LAYERS = (
+    "version config search storage engine locations normalisation drawing loading plotting targets "
+    "removal behavior summaries results methods shortcuts folder meaningful metrics report "
+    "auditing callbacks cli"
+).split()
 CORE = {"search", "storage", "engine", "drawing", "methods", "shortcuts"}
 FILES = {
     path: ("rex_captum", *path.relative_to(base).with_suffix("").parts)

@@ -16,8 +16,8 @@ from rex_captum.loading.datasets import Example
 from rex_captum.loading.framing import Framing
 from rex_captum.loading.image_files import printable
 from rex_captum.loading.subject_files import SubjectFiles
+from rex_captum.normalisation import Normalisation
 from rex_captum.report import write_report
-from rex_captum.shortcuts import Normalisation
 
 from .explain import opened
 from .photos import Photos, tell

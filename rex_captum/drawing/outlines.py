@@ -17,7 +17,7 @@ def draw_outlines(axes: Any, panels: Panels, title: str) -> None:
     if each.responsibility.ndim != 2:
         raise ValueError("Only an image's outlines go into axes. Use plot() without ax.")
     if not axes.images:
-        axes.imshow(panels.colours(each.image.numpy()))
+        axes.imshow(panels.colours.picture(each.image.numpy()))
         axes.set(xticks=[], yticks=[])
         axes.set_title(axes.get_title() or title, parse_math=False)
     place = each.goal.place(each.responsibility.shape)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
-from torch import Tensor
+
+from ..normalisation import Channels, Normalisation
 
 if TYPE_CHECKING:
     from ..results import ExplanationSet
@@ -19,55 +20,6 @@ PALETTE = (
 )  # fmt: skip
 FADED = 185  # what black becomes
 SUPERSAMPLING = 3  # Pillow draws lines without smoothing
-Channels = float | Sequence[float]
-
-
-class Colours:
-    """Maps model inputs to RGB: exactly, given mean and std, or else by a stretch over `shown`."""
-
-    def __init__(
-        self, shown: Sequence[Tensor], mean: Channels | None, std: Channels | None
-    ) -> None:
-        if mean is None and std is None:
-            low = min(float(values.min()) for values in shown if len(values))
-            high = max(float(values.max()) for values in shown if len(values))
-            if 0 <= low < high <= 1 and high > 0.5:  # already in the usual range
-                low, high = 0, 1
-            std = 1 / (high - low or 1)
-            mean = -low * std
-        self.mean, self.std = checked_colours(mean, std, len(shown[0]))
-
-    @classmethod
-    def of(
-        cls,
-        sets: Sequence["ExplanationSet"],
-        mean: Channels | None = None,
-        std: Channels | None = None,
-    ) -> "Colours":
-        if mean is None and std is None:
-            mean, std = sets[0].mean, sets[0].std
-        return cls([values for each in sets for values in (each.image, each.fill)], mean, std)
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        """(channels, *spatial) to (*spatial, 3) bytes."""
-        pixels = np.moveaxis(image, 0, -1) * np.array(self.std, "f4") + np.array(self.mean, "f4")
-        if pixels.shape[-1] != 3:
-            pixels = pixels.mean(-1, keepdims=True).repeat(3, -1)
-        return (pixels.clip(0, 1) * 255).round().astype(np.uint8)
-
-
-def checked_colours(
-    mean: Channels | None, std: Channels | None, channels: int | None = None
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if mean is None or std is None:
-        raise ValueError("Give both mean and std, or neither.")
-    means, stds = (tuple(np.asarray(values, float).ravel().tolist()) for values in (mean, std))
-    if channels is not None and not {len(means), len(stds)} <= {1, channels}:
-        raise ValueError(
-            f"mean has {len(means)} values and std {len(stds)}, but the images have {channels} "
-            "channels. Give one value, or one for each channel."
-        )
-    return means, stds
 
 
 def colour_of(index: int) -> tuple[int, ...]:
@@ -82,7 +34,7 @@ def heat_picture(values: np.ndarray) -> np.ndarray:
 class Panels:
     """Draws the pictures of an image's set, each with `side` pixels along its longer edge."""
 
-    def __init__(self, explanations: "ExplanationSet", colours: Colours, side: int) -> None:
+    def __init__(self, explanations: "ExplanationSet", colours: Normalisation, side: int) -> None:
         self.set, self.colours, self.side = explanations, colours, side
 
     def outlined(self) -> np.ndarray:
@@ -132,7 +84,7 @@ class Panels:
 
     def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """A model input as RGB. `mask` says where to look, if not all of it can be shown."""
-        return fitted(self.colours(image), self.side)
+        return fitted(self.colours.picture(image), self.side)
 
     def flat(self, values: np.ndarray) -> np.ndarray:
         """One value a position, laid out like `picture`."""
@@ -161,7 +113,7 @@ class VolumePanels(Panels):
     """Three views side by side: slices through a mask, or else the maximum along each axis."""
 
     def picture(self, image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-        volume = self.colours(image)
+        volume = self.colours.picture(image)
         if mask is None:
             return self.flat(volume)
         return self._slices(volume, mask)
@@ -183,9 +135,17 @@ class VolumePanels(Panels):
         return np.hstack([squares[0], gap, squares[1], gap, squares[2]])
 
 
-def panels_of(explanations: "ExplanationSet", colours: Colours, side: int) -> Panels:
-    kind = (SignalPanels, Panels, VolumePanels)[explanations.responsibility.ndim - 1]
-    return kind(explanations, colours, side)
+def panels_of(
+    sets: Sequence["ExplanationSet"],
+    side: int,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+) -> list[Panels]:
+    """In the same colours: exact ones if mean and std are known, or else stretched."""
+    known = Normalisation.given(mean, std) or Normalisation.given(sets[0].mean, sets[0].std)
+    colours = known or Normalisation.stretched([x for y in sets for x in (y.image, y.fill)])
+    kind = (SignalPanels, Panels, VolumePanels)[sets[0].responsibility.ndim - 1]
+    return [kind(each, colours.fitting(len(each.image)), side) for each in sets]
 
 
 def fitted(picture: np.ndarray, side: int) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Checks and moves the tensors that users give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 
 class NotFinite(ValueError):
@@ -44,6 +45,15 @@ def take(images: Tensor, rows: Tensor) -> Tensor:
     if not images.is_contiguous() and images.movedim(1, -1).is_contiguous():
         return images.movedim(1, -1).index_select(0, rows).movedim(-1, 1)
     return images.index_select(0, rows)
+
+
+def resized(values: Tensor, size: Sequence[float]) -> Tensor:
+    """Linearly along its last axes, one for each length."""
+    lengths, rest = [max(round(each), 1) for each in size], values.shape[: -len(size)]
+    if list(spatial := values.shape[len(rest) :]) == lengths:
+        return values
+    mode = ("linear", "bilinear", "trilinear")[len(size) - 1]
+    return interpolate(values.reshape(1, -1, *spatial), lengths, mode=mode).reshape(*rest, *lengths)
 
 
 def plain(tensor: Tensor) -> Tensor:

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from ..config import REXConfig
-from ..engine import REFERENCE_IMAGES
+from ..engine import REFERENCE_IMAGES, resized
 from ..results import ExplanationSet, Sets, Verification
 from ..storage import summed
 from ..targets import Target
 from .rex import REX
-from .surveys import MaskTrial, answers_of, each_or_error, luck_of, sized_like, with_both_sides
+from .surveys import MaskTrial, answers_of, each_or_error, luck_of, with_both_sides
 from .verification import joined
 
 
@@ -40,7 +40,7 @@ class Explainer:
         """The reference images and then the donors, of those that the model has an answer for."""
 
         def answered(some: Sequence[Tensor]) -> Sequence[Tensor]:
-            images = torch.stack([sized_like(each, some[0].shape[1:]) for each in some])
+            images = torch.stack([resized(each, some[0].shape[1:]) for each in some])
             answers_of(self.network, self.config, images.to(self.device))
             return some
 
@@ -68,7 +68,7 @@ class Explainer:
         return [[each] for each in self._finished(with_both_sides(sets, explain_each))]
 
     def _rex(self, size: Sequence[int], fills: Mapping[int, float] | None) -> REX:
-        sized = [sized_like(each, size) for each in self.others[:REFERENCE_IMAGES]]
+        sized = [resized(each, size) for each in self.others[:REFERENCE_IMAGES]]
         others: Any = torch.stack(sized) if sized else False
         return REX(self.network, self.config, removal=self.removal, reference=others, fills=fills)
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ..config import REXConfig
 from ..engine.detections import detections_of, is_detections
 from ..engine.outputs import NotAClassifier, Task, maps_of, scores_of
+from ..engine.tensors import resized
 from ..results import ExplanationSet, Verification
 from ..targets import Box, Target, Versus
 from ..targets.classes import Numbered
@@ -119,7 +119,7 @@ def luck_of(
         drawn = random.Random(float(each.image.sum())).sample(others, min(DONORS, len(others)))
         masks = torch.cat([torch.ones_like(each.masks[:1]), each.masks])
         for donor in drawn if len(each) else []:
-            image = sized_like(donor, each.image.shape[1:])
+            image = resized(donor, each.image.shape[1:])  # a detector's keep each photo's shape
             trials.append(MaskTrial(at, image, masks, each.goal, each.fill))
     counts = [[0, 0] for _ in sets]
     for trial, result in zip(trials, each_or_error(verify, trials), strict=True):
@@ -128,9 +128,3 @@ def luck_of(
             counts[trial.owner][0] += int((result.leads[1:] >= 0).sum())
             counts[trial.owner][1] += len(result.leads) - 1
     return [(each.target, count) for each, count in zip(sets, counts, strict=True)]
-
-
-def sized_like(image: Tensor, spatial: Sequence[int]) -> Tensor:
-    """A detector's inputs keep each photo's shape."""
-    mode = ("linear", "bilinear", "trilinear")[len(spatial) - 1]
-    return interpolate(image[None], tuple(spatial), mode=mode)[0]

@@ -8,7 +8,7 @@ from PIL import Image
 from torch.nn.functional import adaptive_max_pool2d
 
 from rex_captum import ExplanationSet
-from rex_captum.drawing import Colours, Panels, heat_picture, loops_of, panels_of
+from rex_captum.drawing import Panels, heat_picture, loops_of, panels_of
 from rex_captum.loading.framing import Framing
 
 from .album import Album
@@ -19,9 +19,8 @@ CELLS = 16  # along a side of the grid on which two runs' evidence is compared
 def entry_of(each: ExplanationSet, album: Album) -> dict[str, Any]:
     spatial = each.responsibility.shape
     side = min(album.side, max(spatial)) if len(spatial) == 2 else album.side * 2 // 3
-    colours, framing = Colours.of([each]), each.origin.get("framing")
-    entry = _drawn(panels := panels_of(each, colours, side), album)
-    return entry | {
+    (panels, *sides), framing = panels_of([each, *each.sides], side), each.origin.get("framing")
+    return _drawn(panels, album) | {
         "label": each.target_name,
         "target": each.target,
         "isNamed": each.label is not None,
@@ -30,7 +29,7 @@ def entry_of(each: ExplanationSet, album: Album) -> dict[str, Any]:
         "confidence": each.confidence,
         "cells": _cells(panels, each.masks.any(0), framing),
         "warm": _cells(panels, each.responsibility > each.responsibility.mean(), framing),
-        "sides": [_drawn(panels_of(one, colours, side), album) for one in each.sides],
+        "sides": [_drawn(one, album) for one in sides],
     }
 
 
@@ -46,7 +45,7 @@ def _drawn(panels: Panels, album: Album) -> dict[str, Any]:
     ]
     fill = None
     if each.masks.ndim == 3 and each.fill.shape[0] == each.fill.shape[2:].numel() == 1:
-        colour = panels.colours(each.fill[0].expand(len(each.image), 1, 1).numpy())
+        colour = panels.colours.picture(each.fill[0].expand(len(each.image), 1, 1).numpy())
         fill = f"#{colour.tobytes().hex()}"
     else:  # the page cannot work out what the model saw
         for entry, picture in zip(explanations, panels.alone(), strict=True):

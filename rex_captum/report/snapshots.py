@@ -9,9 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from rex_captum import ExplanationSet, Findings, Shortcut, targets
-from rex_captum.drawing import Colours, heat_picture, short_names, without_folders
+from rex_captum.drawing import heat_picture, short_names, without_folders
 from rex_captum.locations import bins_as_picture
 from rex_captum.metrics import WorstClassHotspot
+from rex_captum.normalisation import AS_PIXELS
 from rex_captum.shortcuts import Check
 from rex_captum.storage import Record
 
@@ -92,7 +93,7 @@ class Snapshot:
     def _thumbnail(self, pixels: Tensor | None) -> int | None:
         if pixels is None:
             return None
-        return self.album.add(Colours([pixels / 255], 0, 1)((pixels / 255).numpy()), is_smooth=True)
+        return self.album.add(AS_PIXELS.picture(pixels.numpy() / 255), is_smooth=True)
 
     def _shortcut(
         self, each: Shortcut, names: dict[str, str], file: tuple[str, int]

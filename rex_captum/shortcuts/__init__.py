@@ -3,14 +3,13 @@
 from .audit import audit, find_shortcuts
 from .findings import Findings, Shortcut, retest
 from .kinds import Cue, Untestable, Words
-from .normalisation import Normalisation
 from .sample import Batch, Sample
 from .sources import CUES, MOST_IMAGES, DataSource, Source, checked_changes, numbered_names
 from .subjects import Subjects, SubjectsByRow, checked_subjects
 from .trials import Check
 
 __all__ = [
-    "CUES", "MOST_IMAGES", "Batch", "Check", "Cue", "DataSource", "Findings", "Normalisation",
-    "Sample", "Shortcut", "Source", "Subjects", "SubjectsByRow", "Untestable", "Words", "audit",
-    "checked_changes", "checked_subjects", "find_shortcuts", "numbered_names", "retest",
+    "CUES", "MOST_IMAGES", "Batch", "Check", "Cue", "DataSource", "Findings", "Sample", "Shortcut",
+    "Source", "Subjects", "SubjectsByRow", "Untestable", "Words", "audit", "checked_changes",
+    "checked_subjects", "find_shortcuts", "numbered_names", "retest",
 ]  # fmt: skip

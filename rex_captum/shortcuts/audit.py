@@ -10,9 +10,9 @@ import torch
 from tqdm.auto import tqdm
 
 from ..config import REXConfig
-from ..drawing import Channels
 from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
+from ..normalisation import Channels
 from ..storage import summed
 from .findings import Findings, Shortcut, with_carriers
 from .kinds import Custom, Untestable

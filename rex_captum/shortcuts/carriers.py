@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from ..loading.datasets import Example
+from ..normalisation import Normalisation, in_eight_bits
 from .kinds import Cue
-from .normalisation import Normalisation, in_eight_bits
 from .sources import Source, in_batches
 
 THUMBNAIL_SIDE, MOST_THUMBNAILS = 80, 200

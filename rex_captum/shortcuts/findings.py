@@ -12,13 +12,13 @@ from torch import Tensor
 
 from .. import storage
 from ..config import REXConfig
-from ..drawing.panels import Colours, draw_box, fitted
+from ..drawing.panels import draw_box, fitted
 from ..drawing.sheets import Figure, Strip, lay_out
 from ..engine import checked_once, random_state_kept
+from ..normalisation import AS_PIXELS, Normalisation, in_eight_bits
 from .carriers import carriers_of
 from .evidence import FEWEST_PAIRS
 from .kinds import Corners, Cue, Exhibit, cue_class
-from .normalisation import Normalisation, in_eight_bits
 from .remedy import Remedied, TrainingSource
 from .sample import Sample
 from .sources import DataSource, Source
@@ -111,8 +111,7 @@ class Shortcut(Check):
         """The rows of `plot`, each a title, RGB pictures and their captions."""
         strips = []
         for title, images, captions, boxes in self.exhibits:
-            colours = Colours(list(images), 0, 1)
-            pictures = [fitted(colours(each), PICTURE_SIDE) for each in images.float().numpy()]
+            pictures = [fitted(AS_PIXELS.picture(x), PICTURE_SIDE) for x in images.float().numpy()]
             for picture, box in zip(pictures, boxes, strict=False):
                 if any(box):
                     draw_box(picture, box, PICTURE_SIDE / max(images.shape[2:]))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..loading.datasets import Example, fingerprints
-from .normalisation import Normalisation
+from ..normalisation import Normalisation
 from .sources import PIXELS_AT_ONCE, Source
 from .subjects import GIVE_SUBJECTS
 
@@ -82,7 +82,8 @@ class Sample:
         self._whole: Sample | None = None  # of a part. A change leaves subjects where they are.
         self._draws = {key: draw for draw, key in enumerate(self.examples)}
         low, high, spread = torch.tensor(ranges).unbind(1)
-        self.normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
+        normalisation = normalisation or Normalisation.guess(low.amin(0), high.amax(0))
+        self.normalisation = normalisation.fitting(self.shape[0])
         self._measures: dict[object, dict[str, Any]] = {}
         self._earlier = source.measures.get(self.normalisation, {})
         source.measures.clear()

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from ..config import REXConfig, checked_config
-from ..drawing import Channels
 from ..engine import plain, random_state_kept
 from ..loading.batches import LabelColumn
 from ..loading.datasets import Example, Rows
 from ..methods import REX, each_or_error
-from .normalisation import Normalisation
+from ..normalisation import Channels, Normalisation
 from .subjects import DinoSubjects, Subjects, SubjectsByRow, checked_subjects
 
 T = TypeVar("T")

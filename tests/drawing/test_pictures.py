@@ -6,23 +6,23 @@ from models import noise, set_of, square
 
 from rex_captum import Status
 from rex_captum.drawing import loops_of
-from rex_captum.drawing.panels import Colours, Panels, colour_of
+from rex_captum.drawing.panels import colour_of, panels_of
 from rex_captum.plotting import plot_sets, to_pixels
 
 
 def test_colours_are_exact_with_mean_and_std_and_never_clipped_without():
     photo = torch.rand(3, 64, 64)
     each = set_of(image=(photo - 0.4) / 0.2)
-    exact = Colours.of([each], 0.4, [0.2] * 3)(each.image.numpy())
+    exact = panels_of([each], 64, 0.4, [0.2] * 3)[0].picture(each.image.numpy())
     assert np.abs(exact - photo.movedim(0, -1).numpy() * 255).max() <= 0.51
-    stretched = Colours.of([each, set_of(image=each.image * 2)])(each.image.numpy())
+    stretched = panels_of([each, set_of(image=each.image * 2)], 64)[0].picture(each.image.numpy())
     assert 40 < stretched.min() < stretched.max() < 200
 
 
 def test_outlines_leave_the_inside_as_it_is():
     each = set_of(square(16, 16, side=16))
-    colours = Colours.of([each])
-    panels, plain = Panels(each, colours, 64), colours(each.image.numpy())
+    (panels,) = panels_of([each], 64)
+    plain = panels.picture(each.image.numpy())
     assert tuple(panels.outlined()[16, 20]) == colour_of(0)
     assert (panels.outlined()[18:30, 18:30] == plain[18:30, 18:30]).all()
     assert (panels.seen()[0][16:32, 16:32] == plain[16:32, 16:32]).all()

@@ -5,7 +5,7 @@ import torch
 from models import Leaning, Planted, assert_same_sets, like_scans, noise, random_cnn, square
 
 from rex_captum import REX, REXConfig
-from rex_captum.drawing.panels import Colours, Panels, colour_of
+from rex_captum.drawing.panels import colour_of, panels_of
 from rex_captum.engine.made_up import Pattern, Scale
 
 PATCH = Leaning.PATCH
@@ -194,7 +194,7 @@ def test_a_second_search_keeps_within_max_passes():
 
 def test_a_picture_tells_the_images_own_pixels_from_the_pattern():
     (found,) = REX(like_scans).explain(Leaning.images(1, carriers=1))
-    panels = Panels(found, Colours.of([found]), 64)
+    (panels,) = panels_of([found], 64)
     (picture,), photo = panels.alone(), panels.picture(found.image.numpy())
     assert (picture[PATCH] == photo[PATCH]).all()
     assert (picture[39, 19:29] == colour_of(0)).all()

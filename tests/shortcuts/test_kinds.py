@@ -178,6 +178,11 @@ def test_two_cues_on_one_class_are_both_told():
     assert sorted(each.kind for each in found) == ["frame", "patch"]
 
 
+def test_a_mean_for_other_channels_is_refused():
+    with pytest.raises(ValueError, match="mean has 3 values and std 3, but the images have 1"):
+        find_shortcuts(honest, scenes()[0][:, :1], mean=[0.5] * 3, std=[0.2] * 3)
+
+
 def test_every_class_and_kind_has_a_check():
     images, labels = scenes()
     images, labels = (

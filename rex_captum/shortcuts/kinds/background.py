@@ -7,10 +7,10 @@ from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
+from ...engine import resized
+from ...normalisation import in_eight_bits
 from ...removal import Inpaint
-from ..normalisation import in_eight_bits
 from ..sample import Batch, Sample
 from ..subjects import GIVE_SUBJECTS
 from .cue import Exhibit, Spot, Untestable, Words
@@ -70,7 +70,7 @@ class BackgroundCue(Donated):
         return Boundary(self.direction, self.level).beyond(_rim(images))
 
     def give(self, batch: Batch, scenes: Tensor) -> Tensor:
-        return batch.images.where(batch.subjects(), _sized(scenes / 255, batch.images))
+        return batch.images.where(batch.subjects(), resized(scenes / 255, batch.images.shape[2:]))
 
     def remove(self, batch: Batch) -> Tensor:
         return self.give_one_of(batch, self.controls)
@@ -84,8 +84,9 @@ class BackgroundCue(Donated):
 
         def explain(batch: Batch) -> list[Tensor | None]:
             scene, others = _painted_out(batch), self.controls[:16].to(batch.images) / 255
-            both = batch.normalisation.to_inputs(torch.cat([scene, _sized(others, scene)]))
-            both, subject = both.to(batch.inputs), batch.subjects()[0].cpu()
+            both = torch.cat([scene, resized(others, scene.shape[2:])])
+            both = batch.normalisation.to_inputs(both).to(batch.inputs)
+            subject = batch.subjects()[0].cpu()
             with suppress(RuntimeError, ValueError):  # the model may refuse masked images
                 masks = sample.source.explanations(both[0], batch.keys[0], target, both[1:])
                 # One that lies mostly where the subject was shows only our own paint.
@@ -118,10 +119,6 @@ def _scenes(sample: Sample, keys: Sequence[int], count: int = DONORS) -> tuple[l
 def _painted_out(batch: Batch) -> Tensor:
     reach = round(GROWTH * max(batch.images.shape[2:]))
     return Inpaint()(batch.images, blurred(batch.subjects().float(), 2 * reach + 1) == 0)
-
-
-def _sized(scenes: Tensor, like: Tensor) -> Tensor:
-    return interpolate(scenes, like.shape[2:], mode="bilinear")
 
 
 def _rim(images: Tensor) -> Tensor:

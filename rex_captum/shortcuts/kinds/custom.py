@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
-from torch.nn.functional import interpolate
 
+from ...engine import resized
 from ..sample import Batch, Sample
 from .cue import Cue, Spot, Words
 
@@ -46,8 +46,7 @@ class Custom(Cue):
                 f"as many, with the same channels, and gave {getattr(changed, 'shape', changed)}."
             )
         inputs = changed.detach().movedim(batch.axis, 1).to(given.device)
-        pixels = batch.normalisation.to_pixels(inputs)
-        return interpolate(pixels, batch.images.shape[2:], mode="bilinear")  # a crop is smaller
+        return resized(batch.normalisation.to_pixels(inputs), batch.images.shape[2:])  # if cropped
 
     def control(self, batch: Batch) -> Tensor:
         return batch.images

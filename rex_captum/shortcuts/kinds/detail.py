@@ -10,10 +10,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-from ..normalisation import in_eight_bits
+from ...normalisation import in_eight_bits
 from ..sample import Batch
 from .cue import Words
-from .traits import Trait, within_range
+from .traits import Trait, rings_around, within_range
 
 # The middles of the bands, in cycles a pixel. The first is the one that the others are beside.
 BANDS = (0.04, 0.08, 0.16, 0.28, 0.45)
@@ -68,9 +68,7 @@ def _with_noise(images: Tensor, level: Tensor) -> Tensor:
 
 @lru_cache(maxsize=4)
 def _band_weights(size: torch.Size) -> np.ndarray:
-    """Each band's share of each frequency. They sum to 1."""
-    radius = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
-    return np.stack([np.interp(radius, BANDS, each) for each in np.eye(len(BANDS))]).astype("f4")
+    return rings_around(BANDS, np.fft.fftfreq(size[0]), np.fft.rfftfreq(size[1]))
 
 
 @lru_cache(maxsize=1)

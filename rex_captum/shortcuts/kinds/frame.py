@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ...engine import resized
 from ..sample import Batch, Sample
 from .cue import Untestable, Words
-from .traits import Trait, within_range
+from .matching import box_of
+from .traits import Trait, rings_around, within_range
 
 # By how much a frame's line may differ from its colour: a share of what the content does, since
 # compression is noisier beside a larger step, and within bounds. Content differs twice as much.
@@ -95,9 +97,7 @@ class Vignette(Frame):
 
 @lru_cache(maxsize=1)
 def _rings(size: torch.Size) -> np.ndarray:
-    """Each ring's share of each pixel. They sum to 1."""
-    radius = np.hypot(*np.ix_(*(np.linspace(-1, 1, length) for length in size)))
-    return np.stack([np.interp(radius, RINGS, each) for each in np.eye(len(RINGS))]).astype("f4")
+    return rings_around(RINGS, *(np.linspace(-1, 1, length) for length in size))
 
 
 def frames_of(images: Tensor) -> Tensor:
@@ -146,9 +146,9 @@ def _unframed(image: Tensor, mask: Tensor) -> Tensor:
     """The largest central part without any frame, at the image's size."""
     if not mask.any() or mask.all():
         return image
-    (top, left), (bottom, right) = (each.tolist() for each in (~mask).nonzero().aminmax(dim=0))
-    for inset in range(min(bottom - top, right - left) // 4 + 1):
-        box = ..., slice(top + inset, bottom + 1 - inset), slice(left + inset, right + 1 - inset)
+    left, top, right, bottom = box_of(~mask)
+    for inset in range((min(bottom - top, right - left) - 1) // 4 + 1):
+        box = ..., slice(top + inset, bottom - inset), slice(left + inset, right - inset)
         if not mask[box].any():
             break
-    return interpolate(image[box][None], mask.shape, mode="bilinear")[0]
+    return resized(image[box], mask.shape)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ...normalisation import in_eight_bits
 from ...removal import Inpaint
-from ..normalisation import in_eight_bits
 from ..sample import Batch, Sample
-from .cue import Corners, Cue, Words
-from .matching import blurred
+from .cue import Corners, Cue
+from .matching import blurred, box_of
+from .patch import Patch
 from .traits import FEWEST_DONORS, LEAST_CLEAR_SHARE
 
 LEVELS = 16  # of a channel
@@ -37,11 +38,8 @@ class Mark(Cue):
     layers: Tensor
 
     kind = "patch"
-    words = Words(
-        "a mark in a plain colour",
-        "Pasted onto other classes",
-        "Another piece of that shape",
-        "Crop it out, paint it over, or drop those files.",
+    words = Patch.words._replace(
+        noun="a mark in a plain colour", control="Another piece of that shape"
     )
     threshold = 0.35  # as for any patch that recurs only roughly
 
@@ -65,11 +63,8 @@ class Mark(Cue):
             yield cls(colours, sample.stack(donors[:MOST_DONORS], cut_out))
 
     def spot(self, images: Tensor) -> Sequence[Corners | None]:
-        boxes: list[Corners | None] = []
-        for mask in _mask(images, self.colours)[:, 0].cpu():
-            rows, columns = (mask.any(axis).nonzero()[:, 0].tolist() for axis in (1, 0))
-            boxes.append((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) if rows else None)
-        return boxes
+        masks = _mask(images, self.colours)[:, 0].cpu()
+        return [box_of(each) if each.any() else None for each in masks]
 
     def add(self, batch: Batch) -> Tensor:
         layers = self._drawn(batch)

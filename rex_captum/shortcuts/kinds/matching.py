@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
+
+from ...engine import resized
 
 SCALES = tuple(1.06**step for step in range(-4, 5))  # thin lines need steps this fine
 LARGEST_SIDE = 256  # larger images are matched at a fraction of their size
@@ -40,11 +42,10 @@ def blurred(images: Tensor, side: int) -> Tensor:
     return total.div_(side * side)
 
 
-def resized(picture: Tensor, height: float, width: float) -> Tensor:
-    size = max(round(height), 1), max(round(width), 1)
-    if size == picture.shape[1:]:
-        return picture
-    return interpolate(picture[None], size, mode="bilinear")[0]
+def box_of(mask: Tensor) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom, around all of a mask that is not empty."""
+    (top, left), (bottom, right) = (each.tolist() for each in mask.nonzero().aminmax(dim=0))
+    return left, top, right + 1, bottom + 1
 
 
 def connected(seeds: Tensor, allowed: Tensor, reach: int) -> tuple[slice, slice]:
@@ -52,8 +53,8 @@ def connected(seeds: Tensor, allowed: Tensor, reach: int) -> tuple[slice, slice]
     region, before = seeds[None], None
     while before is None or not torch.equal(region, before):
         region, before = allowed & (max_pool2d(region.float(), 2 * reach + 1, 1, reach) > 0), region
-    (top, left), (bottom, right) = (each.tolist() for each in region[0].nonzero().aminmax(dim=0))
-    return slice(top, bottom + 1), slice(left, right + 1)
+    left, top, right, bottom = box_of(region[0])
+    return slice(top, bottom), slice(left, right)
 
 
 class Scanner:
@@ -79,7 +80,7 @@ class Scanner:
         """Each image's score and box. They stay on the device, so that it is not waited for."""
         found = []
         for scale in scales:
-            sized = resized(template, *(scale * x for x in template.shape[1:]))
+            sized = resized(template, [scale * x for x in template.shape[1:]])
             height, width = sized.shape[1:]
             if height <= self._extent[0] and width <= self._extent[1]:
                 scores = self._scores(sized)

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from ...engine import resized
 from ...loading.datasets import fingerprints
 from ...removal import Inpaint
 from ..sample import Batch, Sample
 from .cue import Corners, Cue, Exhibit, Words
-from .matching import SCALES, Match, Scanner, blurred, connected, detail, resized, shrinkage
+from .matching import SCALES, Match, Scanner, blurred, connected, detail, shrinkage
 
 SIDE_SHARE, LEAST_SIDE = 1 / 8, 7  # of a window
 WINDOWS_AT_ONCE, MOST_WINDOWS = 3, 12  # of an image
@@ -118,9 +119,9 @@ class Patch(Cue):
         size = (torch.tensor(self.pixels.shape[1:]) * zoom).tolist()
         return replace(
             self,
-            pixels=resized(self.pixels, *size),
-            elsewhere=resized(self.elsewhere, *size),
-            template=resized(self.template, *(length / shrinkage(new) for length in size)),
+            pixels=resized(self.pixels, size),
+            elsewhere=resized(self.elsewhere, size),
+            template=resized(self.template, [length / shrinkage(new) for length in size]),
             corners=(self.corners * zoom.flip(0)).long(),
         )
 
@@ -263,7 +264,7 @@ def _grown(sample: Sample, target: int, matches: _Matches) -> tuple[Patch, dict[
         pixels, template = views[(..., *box)].nanmedian(0).values.nan_to_num().split(channels)
         if template[0].numel() > LARGEST_SHARE * extent[0] * extent[1]:
             return None
-        template = resized(template, *(x / shrinkage(extent) for x in template.shape[1:]))
+        template = resized(template, [x / shrinkage(extent) for x in template.shape[1:]])
         (matches,) = _matches(sample, target, [template], counts, SCALES)
         if matches.gap() < LEAST_GAP:
             return None

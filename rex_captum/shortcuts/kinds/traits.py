@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import compress
 from typing import ClassVar, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -159,6 +160,12 @@ class Trait(Donated):
     def _plain(self) -> Tensor:
         is_plain = ~torch.tensor(self.boundary.beyond(self.features(self.controls)))
         return self.controls[is_plain | ~is_plain.any()]
+
+
+def rings_around(radii: Sequence[float], down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Each ring's share of each point of a grid. They sum to 1."""
+    radius = np.hypot(down[:, None], across)
+    return np.stack([np.interp(radius, radii, each) for each in np.eye(len(radii))]).astype("f4")
 
 
 def within_range(changed: Tensor, images: Tensor) -> Tensor:
