@@ -71,6 +71,7 @@ IN_AUDITS = {
     "donors that stand out": ("shortcuts.kinds.traits.standing_out", lambda x, _: range(len(x))),
     "lettering": ("shortcuts.kinds.lettering.Lettering.suspects", nothing),
     "marks": ("shortcuts.kinds.mark.Mark.suspects", nothing),
+    "plain colours only": ("shortcuts.kinds.mark.PURITY", 0),
     "vignettes": ("shortcuts.kinds.frame.Vignette.suspects", nothing),
     "compression": ("shortcuts.kinds.detail.BLOCKIER", math.inf),
     "corners": ("shortcuts.kinds.frame._corners", torch.zeros_like),

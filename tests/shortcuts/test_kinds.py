@@ -58,7 +58,7 @@ PLANTED = {
     ),
     "vignette": (
         "frame",
-        "dark corners",
+        "a vignette",
         as_pixels(lambda x: x * (1.1 - 0.4 * RADIUS**2).clamp(max=1)),
         lambda x: x[..., RADIUS > 1.2].mean((1, 2)) < -0.8,
     ),

@@ -22,7 +22,6 @@ NOISE_SHARE, FLAT, LEAST_FLAT = 0.2, 0.02, 0.06
 FILLED = 0.7
 RINGING = 2  # pixels beside a frame that resizing or compression mixes with it
 RINGS = (0.3, 0.7, 1.0, 1.3)  # in half sides, from the middle
-DARKER = 0.4  # than other classes' corners, in logs
 SYMMETRY = 0.75  # of corners, as an IoU with their half turn
 
 
@@ -71,13 +70,7 @@ class Frame(Trait):
 class Vignette(Frame):
     """A frame with no edge. The trait is the log of each ring's brightness, beside the middle's."""
 
-    words = Frame.words._replace(noun="dark corners", control="The shading of their own class")
-
-    @classmethod
-    def suspects(cls, sample: Sample, target: int) -> Iterator[Trait]:
-        for each in super().suspects(sample, target):
-            if each.donors[:, -1].median() < each.controls[:, -1].median() - DARKER:
-                yield each
+    words = Frame.words._replace(noun="a vignette", control="The shading of their own class")
 
     @staticmethod
     def measure(images: Tensor) -> Tensor:
