@@ -169,10 +169,9 @@ class _Chooser:
         return _FillTrial(bool(values[0, 0] > TIE), giving, float(leads.mean()), float(reaction))
 
     def _lacking(self, contents: Sequence[int | Pattern]) -> Search[list[int | Pattern]]:
-        """Those without the target. Near misses go last, since any part of them passes for luck."""
+        """Those that do not give the target when whole."""
         leads = (yield from self._leads([Picture(x, None) for x in contents])) if contents else []
-        pairs = sorted(zip(contents, leads, strict=True), key=lambda pair: pair[1] > CLEAR_LEAD)
-        return [each for each, lead in pairs if lead < 0]
+        return [each for each, lead in zip(contents, leads, strict=True) if lead < 0]
 
     def _leads(self, pictures: Sequence[Picture]) -> Search[list[float]]:
         return (yield from self.probe.read(self.image, pictures))[:, 0].tolist()

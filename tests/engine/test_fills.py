@@ -86,21 +86,6 @@ def test_a_find_that_other_classes_share_gives_way_to_the_real_one():
     assert torch.equal(found.masks, PATCH[None])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_images_that_nearly_give_the_class_are_no_donors_while_there_are_others(seed):
-    def model(images):  # a dimmer patch falls just short, except on a flat fill
-        is_flat = (images.diff() == 0).float().mean((1, 2, 3)) > 0.1
-        is_dim = images[..., PATCH].flatten(1).amin(1) == 2
-        lead = 8.0 * Leaning.has_patch(images) + 3.5 * is_dim + is_flat - 4
-        return torch.stack([0 * lead, lead], 1)
-
-    images = Leaning.images(16, carriers=1)
-    images[1:10, :, PATCH] = 2
-    (found,) = REX(model, REXConfig(seed=seed), reference=images).explain(images[:1])
-    assert torch.equal(found.masks, PATCH[None])
-    assert found.flat_fill == 0  # with no second search on a pattern
-
-
 @pytest.mark.parametrize("with_reference", [False, True])
 def test_a_result_does_not_depend_on_its_batch(with_reference):
     model, images = random_cnn(classes=4).double(), noise(8).double()
