@@ -144,7 +144,7 @@ class Run:
             return
         images = self.collection, self._scan_file
         source = ValidationSource(self._trainer, self._classifier, *images, self._cache)
-        if len(source.shape) == 3:
+        if shortcuts.is_image(source.shape):
             self.findings = shortcuts.audit(source, self.collection.occurring)
         # A shortcut that was there is gone only once it has been cleared.
         doubted = {f"{x.kind} {x.target}" for x in self.findings.checks if x.verdict == "untested"}

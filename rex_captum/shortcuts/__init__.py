@@ -3,7 +3,7 @@
 from .audit import audit, find_shortcuts
 from .findings import Findings, Shortcut, retest
 from .kinds import Cue, Untestable, Words
-from .sample import Batch, Sample
+from .sample import Batch, Sample, is_image
 from .sources import CUES, MOST_IMAGES, DataSource, Source, checked_changes, numbered_names
 from .subjects import Subjects, SubjectsByRow, checked_subjects
 from .trials import Check
@@ -11,5 +11,5 @@ from .trials import Check
 __all__ = [
     "CUES", "MOST_IMAGES", "Batch", "Check", "Cue", "DataSource", "Findings", "Sample", "Shortcut",
     "Source", "Subjects", "SubjectsByRow", "Untestable", "Words", "audit", "checked_changes",
-    "checked_subjects", "find_shortcuts", "numbered_names", "retest",
+    "checked_subjects", "find_shortcuts", "is_image", "numbered_names", "retest",
 ]  # fmt: skip

@@ -18,6 +18,7 @@ from .subjects import GIVE_SUBJECTS
 
 T = TypeVar("T")
 N = TypeVar("N")
+LEAST_SIDE = 3
 TRIED_FOR_SUBJECTS = 24, 48, 96
 LEAST_AGREEMENT = 0.2  # Cohen's kappa. Numbers that agree less with the model are not its classes.
 
@@ -76,6 +77,11 @@ class Sample:
         self.shape: tuple[int, ...] = shapes[0]
         if other := next((each for each in shapes if each != self.shape), None):
             raise ValueError(f"Images have the shapes {shapes[0]} and {other}. Resize them to one.")
+        if not is_image(self.shape):
+            raise ValueError(
+                f"Shortcuts are sought in images of {LEAST_SIDE} pixels a side or more, and these "
+                f"have the shape {self.shape}. For signals, use REX.explain."
+            )
         self.read = list(examples)
         self._contents = {x.key: y for x, y in zip(examples, contents, strict=True)}
         self.examples = {x.key: x for x in dict(zip(contents, examples, strict=True)).values()}
@@ -225,6 +231,11 @@ class Sample:
         draws, classes = ([each[key] for key in keys] for each in (self._draws, self.classes))
         pixels, axis = self.normalisation.to_pixels(inputs), self.source.axis
         return Batch(pixels, draws, classes, keys, inputs, axis, self.normalisation, masks)
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    """A signal may come as an image of one row."""
+    return len(shape) == 3 and min(shape[1:]) >= LEAST_SIDE
 
 
 def _are_classes(examples: Sequence[Example]) -> bool:

@@ -325,7 +325,7 @@ def test_the_callback_takes_parts(options):
     assert callback.history[1]["retained"] == 1
 
 
-@pytest.mark.parametrize("shape", [(3, 256), (3, 4, 8, 8)])
+@pytest.mark.parametrize("shape", [(3, 256), (3, 1, 256), (3, 4, 8, 8)])
 def test_the_callback_takes_signals_and_volumes(shape):
     class Folds(Net):
         def forward(self, inputs):

@@ -178,6 +178,11 @@ def test_two_cues_on_one_class_are_both_told():
     assert sorted(each.kind for each in found) == ["frame", "patch"]
 
 
+def test_images_of_one_row_are_refused():
+    with pytest.raises(ValueError, match="3 pixels a side or more"):
+        find_shortcuts(honest, scenes()[0][:, :, -1:])
+
+
 def test_a_mean_for_other_channels_is_refused():
     with pytest.raises(ValueError, match="mean has 3 values and std 3, but the images have 1"):
         find_shortcuts(honest, scenes()[0][:, :1], mean=[0.5] * 3, std=[0.2] * 3)
