@@ -317,6 +317,6 @@ def test_shrinking_needs_no_sizes_that_divide(shape, size, monkeypatch):
         assert mode != "area"
         return interpolate(tensor, size, mode=mode)
 
-    monkeypatch.setattr(removal, "interpolate", as_on_mps)
+    monkeypatch.setattr("rex_captum.engine.tensors.interpolate", as_on_mps)
     for part in (removal.Blur(9), removal.Inpaint()):
         assert part(images, images[:, :1] > 0).isfinite().all()
