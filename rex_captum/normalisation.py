@@ -18,10 +18,11 @@ class Normalisation(NamedTuple):
 
     @classmethod
     def given(cls, mean: Channels | None, std: Channels | None) -> "Normalisation | None":
-        if (mean is None) != (std is None):
+        if mean is None and std is None:
+            return None
+        if mean is None or std is None:
             raise ValueError("Give both mean and std, or neither.")
-        means, stds = (tuple(np.asarray(each, float).ravel().tolist()) for each in (mean, std))
-        return None if mean is None else cls(means, stds)
+        return cls(*(tuple(np.asarray(each, float).ravel().tolist()) for each in (mean, std)))
 
     @classmethod
     def guess(cls, low: Tensor, high: Tensor) -> "Normalisation":

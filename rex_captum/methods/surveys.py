@@ -119,7 +119,7 @@ def luck_of(
         drawn = random.Random(float(each.image.sum())).sample(others, min(DONORS, len(others)))
         masks = torch.cat([torch.ones_like(each.masks[:1]), each.masks])
         for donor in drawn if len(each) else []:
-            image = resized(donor, each.image.shape[1:])  # a detector's keep each photo's shape
+            image = resized(donor, each.image.shape[1:])  # a detector's inputs differ in size
             trials.append(MaskTrial(at, image, masks, each.goal, each.fill))
     counts = [[0, 0] for _ in sets]
     for trial, result in zip(trials, each_or_error(verify, trials), strict=True):

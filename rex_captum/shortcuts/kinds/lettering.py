@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 from ..sample import Batch, Sample
-from .cue import Corners, Words
+from .cue import Corners
+from .patch import Patch
 from .traits import FEWEST_DONORS, Boundary, Donated, clear_of
 
 SIDE = 128  # the longest, at which strokes are sought
@@ -27,11 +28,10 @@ class Lettering(Donated):
     level: float
     is_dark: bool = False
     kind = "patch"
-    words = Words(
-        "a line of lettering",
-        "Written onto other classes",
-        "A line of their own class's strokes",
-        "Crop it out, paint it over, or drop those files.",
+    words = Patch.words._replace(
+        noun="a line of lettering",
+        added="Written onto other classes",
+        control="A line of their own class's strokes",
     )
     threshold = 0.15
 
