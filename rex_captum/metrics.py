@@ -59,10 +59,10 @@ class _Mean(SetMetric):
 
 
 class ExplanationCount(_Mean):
-    """Explanations per image."""
+    """Explanations per image. The whole image is none."""
 
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
-        return [len(explanations)]
+        return [len(explanations) if explanations.is_explained else 0]
 
 
 class MultiShare(_Mean):
@@ -73,10 +73,10 @@ class MultiShare(_Mean):
 
 
 class UnexplainedShare(_Mean):
-    """The share of images with no explanation."""
+    """The share of images with no explanation, or none but nearly the whole image."""
 
     def values(self, explanations: ExplanationSet) -> Sequence[float]:
-        return [len(explanations) == 0]
+        return [not explanations.is_explained]
 
 
 class ExplanationArea(_Mean):

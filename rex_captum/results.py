@@ -14,6 +14,8 @@ from .search.rule import Status
 if TYPE_CHECKING:
     from .drawing.sheets import Figure
 
+WHOLE_IMAGE = 0.9  # a mask that covers more of the image counts as all of it
+
 
 class Verification(NamedTuple):
     """For one image, an entry for each mask.
@@ -97,6 +99,11 @@ class ExplanationSet:
         return self.masks.flatten(1).float().mean(1)
 
     @property
+    def is_explained(self) -> bool:
+        """A mask of nearly the whole image keeps the target too, but it explains nothing."""
+        return len(self) > 0 and float(self.areas.min()) <= WHOLE_IMAGE
+
+    @property
     def outside(self) -> torch.Tensor | None:
         """The share of each mask that lies outside the target's box or region, if it has one."""
         if (inside := self.goal.place(self.masks.shape[1:])) is None:
@@ -126,6 +133,11 @@ class ExplanationSet:
     def flat_fill(self) -> float | None:
         """The one value that stood in for every removed pixel, if there is one."""
         return float(self.fill) if self.fill.numel() == 1 else None
+
+    @property
+    def class_fill(self) -> float | None:
+        """The `flat_fill`, unless this image alone needed it. Others of its class may take it."""
+        return None if "fills_tried" in self.origin else self.flat_fill
 
     def named(
         self, name: str | None, truth: int | None, names: Mapping[int, str], **origin: Any

@@ -25,20 +25,32 @@ def zero(*_):
     return 0.0
 
 
+def no_patterns(*_):
+    yield from ()
+    return []
+
+
 # By name, what to replace in rex_captum.
 GUARDS = {
-    "measured fill": ("engine.fills._Chooser._best", zero),
+    "measured fill": ("engine.fills._Chooser._best_grey", zero),
     "its reaction": ("engine.fills.FULL_REACTION", 1e-4),
-    "patterns": ("engine.fills._Chooser.pattern", nothing),
+    "patterns": ("engine.fills._Chooser._patterns_near", no_patterns),
+    "faint patterns": ("engine.fills._faint", lambda pattern, _: pattern),
+    "a third fill": ("methods.searches.MOST_FILLS", 2),
     "donors": ("engine.fills.MOST_DONORS", 0),
-    "their early stop": ("search.judge.CLEAR_MISS", math.inf),
-    "their ranking": ("search.judge.RANKED_MISS", 2.0),
+    "backing out of luck": ("search.drain.back_out_of_luck", nothing),
     "confidence floor": ("search.rule.default_floor", lambda *_: 1e-6),
     "overruled finds": ("search.floodlight.drop_overruled", nothing),
 }
 TRICKS = {
     "joining fragments": ("search.floodlight.join_fragments", nothing),
     "dropping edges": ("search.algorithm.without_fragments", lambda _, regions: list(regions)),
+    "dropping slivers": ("search.floodlight.drop_slivers", nothing),
+    "a thinnest slab": ("search.drain.THINNEST_SLAB", 0),
+    "known parts": ("search.sweep.STARTS_TRIED", 0),
+    "giving up halves": ("search.sweep.WORTH_HALVING", math.inf),
+    "giving up steps": ("search.sweep.IDLE_WAVES", math.inf),
+    "half the blank's miss": ("search.sweep.SHARE_OF_BLANKS_MISS", math.inf),
     "cuts": ("search.drain.cut", nothing),
     "steps aside": ("search.sweep.WORTH_A_STEP", 0),
     "lights after a find": ("search.sweep.LIGHTS_AFTER_A_FIND", 1),
@@ -53,9 +65,8 @@ TRICKS = {
     "free room's pull": ("search.sweep.ROOM_WEIGHT", 0),
 }
 IN_MAPS = {
-    "what is needed": ("search.landscape._needed", lambda ledger: np.zeros(ledger.grid.size)),
+    "what is needed": ("search.landscape._needed", lambda ledger, _: np.zeros(ledger.grid.size)),
     "the explanations' part": ("search.landscape.EXPLANATION_WEIGHT", 0),
-    "contrast": ("search.landscape.CONTRAST", 1),
     "runners-up": ("search.responsibility.TWO_REFINED_LEVELS", 0),
     "near equals": ("search.responsibility.NEAR_EQUAL", math.inf),
     "stopping at noise": ("search.responsibility.SOFT_LEVELS", math.inf),

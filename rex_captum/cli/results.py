@@ -190,8 +190,8 @@ class Results:
         ]
         self.by_key[key] = Result(key, place, sets[0].origin["image_sha256"], sets[0].target, rows)
         for each in sets:
-            if each.flat_fill is not None:
-                self.fills.setdefault(each.target, each.flat_fill)
+            if each.class_fill is not None:
+                self.fills.setdefault(each.target, each.class_fill)
 
     def _free_key(self, place: Path) -> str:
         keys = (_key(place, attempt) for attempt in count())

@@ -50,6 +50,8 @@ def title_of(each: "ExplanationSet", class_names: ClassNames | None = None) -> s
 
 
 def count_of(each: "ExplanationSet") -> str:
+    if len(each) and not each.is_explained:
+        return "none but the whole"
     if each.status is Status.EXPLAINED:
         faded = ",\non a pattern (faded)" * ("pattern" in each.origin)
         return f"{len(each)} explanation{'' if len(each) == 1 else 's'}{faded}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ SHAPES = 14
 GRAIN = 0.15
 GREYS = (-1.0, 0.0, 1.0, -1.8, 2.0)
 DISC_SHARES = (0.004, 0.25)
+MIDDLE_RADIUS = 0.38  # of a side
 
 
 class Scale(NamedTuple):
@@ -54,6 +55,15 @@ class Pattern(NamedTuple):
         return self.centre + self.unit * torch.from_numpy(made).clamp(-2, 2).contiguous()
 
 
+Filling: TypeAlias = float | Pattern  # a measured fill
+
+
+def middle_disc(spatial: tuple[int, ...]) -> Tensor:
+    """In an image, it covers a little under half: (1, *spatial)."""
+    centre = torch.full((1, len(spatial)), 0.5, dtype=torch.float32)
+    return _ellipses(centre, torch.full_like(centre, MIDDLE_RADIUS), spatial)[0]
+
+
 def discs(count: int, spatial: tuple[int, ...], seed: int) -> Tensor:
     """From specks to a quarter of the image, large and small in turn: (count, 1, *spatial)."""
     generator, dimensions = torch.Generator().manual_seed(seed), len(spatial)
@@ -74,7 +84,7 @@ def _ellipses(centres: Tensor, radii: Tensor, spatial: Sequence[int]) -> Tensor:
     return distance < 1
 
 
-def pixels_of(fill: float | Pattern, shape: Sequence[int]) -> Tensor:
+def pixels_of(fill: Filling, shape: Sequence[int]) -> Tensor:
     """On the host. They broadcast to one image of this shape."""
     if isinstance(fill, Pattern):
         return fill.pixels(shape).double()

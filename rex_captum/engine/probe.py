@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..search.judge import Search, together
 from .batching import is_out_of_memory
-from .made_up import Pattern, discs, pixels_of
+from .made_up import Filling, Pattern, discs, middle_disc, pixels_of
 from .oracle import Oracle
 from .tensors import to_device
 
@@ -18,11 +18,17 @@ DISCS = 8
 BROKEN_LEAD = 1000.0  # a fill that breaks the model is no good
 
 
+class Middle(NamedTuple):
+    """The middle of an image that is being explained."""
+
+    image: int
+
+
 class Picture(NamedTuple):
     """A disc of some content on a fill. Either alone is the whole content, or the blank."""
 
-    content: int | Pattern | None  # a number is that of a reference image
-    fill: float | Pattern | None
+    content: int | Pattern | Middle | None  # a number is that of a reference image
+    fill: Filling | None
 
 
 class Probe:
@@ -31,6 +37,7 @@ class Probe:
     def __init__(self, oracle: Oracle, reference: Tensor | None) -> None:
         self.oracle, self._like = oracle, oracle.images[0]
         self._discs = discs(DISCS, self._like.shape[1:], oracle.masker.seed).to(self._like.device)
+        self._middle = middle_disc(self._like.shape[1:]).to(self._like.device)
         self.reference = oracle.images[:0] if reference is None else reference
         self._contents: dict[int | Pattern, Tensor] = dict(enumerate(self.reference))
         # With other arguments of its own, each image has a model of its own.
@@ -102,6 +109,8 @@ class Probe:
             return self.content(content)  # type: ignore[arg-type]
         if content is None:  # most patterns are shown only once, and are not kept
             return pixels_of(fill, like.shape).to(like).expand_as(like)
-        disc = self._discs[(content.seed if isinstance(content, Pattern) else content) % DISCS]
         blank: Any = self.content(fill) if isinstance(fill, Pattern) else fill
+        if isinstance(content, Middle):
+            return self.oracle.images[content.image].where(self._middle, blank)
+        disc = self._discs[(content.seed if isinstance(content, Pattern) else content) % DISCS]
         return self.content(content).where(disc, blank)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..engine.fills import REFERENCE_IMAGES
 from ..engine.tensors import broadcastable, finite, has_spatial_axes, is_per_example, only, plain
 from ..targets import Target
 from ..targets.classes import Numbered
@@ -148,10 +149,19 @@ def checked_earlier(earlier: Any, images: Tensor) -> list[Any]:
     return earlier
 
 
-def checked_reference(
-    reference: Any, images: Tensor, channel_axis: int, count: int, seed: int
-) -> Tensor:
-    """At most `count` of the images, laid out like `images` and on their device."""
+def reference_rows(count: int, seed: int) -> list[int]:
+    """The rows that serve as the reference of so many images. Given alone, they serve alike."""
+    drawn = _drawn_rows(count, seed)
+    return drawn[_drawn_rows(len(drawn), seed).argsort()].tolist()
+
+
+def _drawn_rows(count: int, seed: int) -> Tensor:
+    generator = torch.Generator().manual_seed(seed % 2**64)
+    return torch.randperm(count, generator=generator)[:REFERENCE_IMAGES]
+
+
+def checked_reference(reference: Any, images: Tensor, channel_axis: int, seed: int) -> Tensor:
+    """A few of the images, laid out like `images` and on their device."""
     wanted = tuple(images.movedim(1, channel_axis).shape[1:])
     if not isinstance(reference, Tensor) or reference.shape[1:] != wanted or not len(reference):
         raise ValueError(
@@ -160,8 +170,8 @@ def checked_reference(
         )
     if not reference.is_floating_point():
         raise TypeError(f"reference is {reference.dtype}. Normalise it as you do the inputs.")
-    order = torch.randperm(len(reference), generator=torch.Generator().manual_seed(seed))
-    some = plain(reference).detach()[order[:count].to(reference.device)].to(images)
+    rows = _drawn_rows(len(reference), seed).to(reference.device)
+    some = plain(reference).detach()[rows].to(images)
     return finite(some.movedim(channel_axis, 1), "reference", "Leave those images out.")
 
 

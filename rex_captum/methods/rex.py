@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..behavior import Behavior, require_verdict
 from ..config import REXConfig, checked_count
-from ..engine.fills import MANY_CLASSES, REFERENCE_IMAGES, Fills
+from ..engine.fills import FEWEST_IMAGES, MANY_CLASSES, Fills
 from ..engine.oracle import Blanks, Oracle
 from ..engine.tensors import on_host
 from ..removal import Removal
@@ -61,7 +61,7 @@ class REX(Method):
         reference: Other images like those to explain, of several classes. `explain` measures its
             fills on them, and tests its finds on them for luck. By default those are the call's
             own images, if it has eight. With fewer, or with False, content is made up.
-        fills: By class, fills that were measured earlier and are to be kept.
+        fills: By class, fills that were measured earlier. Each stays unless it leans to its class.
     """
 
     def __init__(
@@ -223,12 +223,12 @@ class REX(Method):
             return None
         images, axis, given = oracle.images, oracle.runner.model.channel_axis, self.reference
         distinct = {source: row for row, source in enumerate(call.sources or range(len(images)))}
-        if given is None and len(distinct) >= REFERENCE_IMAGES // 2:
+        if given is None and len(distinct) >= FEWEST_IMAGES:
             given = images[list(distinct.values())].movedim(1, axis)
         if given is None or given is False:
             return Fills(oracle, None)
         seed = oracle.masker.seed
-        return Fills(oracle, checked_reference(given, images, axis, REFERENCE_IMAGES, seed))
+        return Fills(oracle, checked_reference(given, images, axis, seed))
 
     def _open(self, call: Call, blanks: Blanks = "each") -> AbstractContextManager[Oracle]:
         return open_oracle(

@@ -24,6 +24,7 @@ from ..version import VERSION
 from .call import Call, search_all
 
 LARGE_AREA = 0.5
+MOST_FILLS = 3  # for one image
 
 
 class Searches:
@@ -38,15 +39,19 @@ class Searches:
         self._images = on_host(oracle.images)
 
     def run(self, fills: Fills | None, spent: int) -> Sets:
-        """An image that its fill leaves without a small explanation is tried on another."""
+        """An image that its fill leaves without a small explanation is tried on others."""
         sets = self._sets(self._oracle, dict.fromkeys(range(len(self._images)), spent))
-        poor = [x for x, each in sets.items() if _is_poor(each) and each.passes < self._allowance]
-        if fills is not None and (second := fills.on_patterns(self._oracle, poor)):
+        for attempt in range(2, MOST_FILLS + 1) if fills else ():
+            poor = [x for x in sets if _is_poor(sets[x]) and sets[x].passes < self._allowance]
+            if not (fills and (refilled := fills.further(self._oracle, poor))):
+                break
             # The whole and the blank image count once.
-            again = self._sets(second, {image: sets[image].passes - 2 for image in second.choices})
-            for image, each in again.items():
-                is_better = _smallest(each) < LARGE_AREA  # which the first was not
-                sets[image] = each if is_better else replace(sets[image], passes=each.passes)
+            spent_so_far = {image: sets[image].passes - 2 for image in refilled.choices}
+            for image, again in self._sets(refilled, spent_so_far).items():
+                if _is_better(again, sets[image]):
+                    sets[image] = replace(again, origin=again.origin | {"fills_tried": attempt})
+                else:
+                    sets[image] = replace(sets[image], passes=again.passes)
         return Sets(sets[image] for image in range(len(sets)))
 
     def _start(self, oracle: Oracle, image: int, ledger: Ledger) -> Search[algorithm.Outcome]:
@@ -119,6 +124,11 @@ def _describe(part: Any) -> str:
 
 def _smallest(each: ExplanationSet) -> float:
     return float(each.areas[0]) if len(each) else 1.0
+
+
+def _is_better(again: ExplanationSet, before: ExplanationSet) -> bool:
+    """A second fill is harder to read and compare, so it must gain much."""
+    return _smallest(again) < LARGE_AREA or (again.is_explained and not before.is_explained)
 
 
 def _is_poor(each: ExplanationSet) -> bool:

@@ -118,7 +118,7 @@ def luck_of(
         others = [x for goal, x in donors if goal != each.goal and not x.equal(each.image)]
         drawn = random.Random(float(each.image.sum())).sample(others, min(DONORS, len(others)))
         masks = torch.cat([torch.ones_like(each.masks[:1]), each.masks])
-        for donor in drawn if len(each) else []:
+        for donor in drawn if each.is_explained else []:
             image = resized(donor, each.image.shape[1:])  # a detector's inputs differ in size
             trials.append(MaskTrial(at, image, masks, each.goal, each.fill))
     counts = [[0, 0] for _ in sets]

@@ -48,7 +48,10 @@ def verify_masks(oracle: Oracle, masks: Any) -> list[Verification]:
     stacks = checked_masks(masks, oracle.images)
     asked = [(image, mask) for image, stack in enumerate(stacks) for mask in stack]
     contrasted = [(image, ~mask) for image, mask in asked if oracle.terms(image).rule.contrastive]
-    readings, rests = iter(oracle.read_masks(asked)), iter(oracle.read_masks(contrasted))
+    # The oracle has read each whole image already.
+    partial = iter(oracle.read_masks([(image, mask) for image, mask in asked if not mask.all()]))
+    readings = (oracle.ends[image][0] if mask.all() else next(partial) for image, mask in asked)
+    rests = iter(oracle.read_masks(contrasted))
     results = []
     for image, stack in enumerate(stacks):
         (status, rule, *_), kept = oracle.terms(image), list(islice(readings, len(stack)))

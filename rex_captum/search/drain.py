@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import or_
 
@@ -21,21 +21,44 @@ LARGE_SHARE = 0.3
 FIRST_SLAB = 3
 # A delicate find between this share and a large one's gains too little from its thinnest slabs.
 MIDDLING_SHARE = 0.07
+# A large find is not peeled by slabs under this share of it.
+THINNEST_SLAB = 0.12
 # A cut leaves pieces, which are harder to read, so its slab may move the slack by this share only.
 IDLE_CHANGE = 0.2
+# The donor that comes nearest changes as a region shrinks, so at least these see its last form.
+FINAL_DONORS = 3
 
 
 @dataclass
 class Find:
-    """A region that has passed. Drains update it in place, so it outlives a spent budget."""
+    """A region that has passed. Drains update it in place, so it outlives a spent budget.
+
+    Attributes:
+        earlier: The regions that it has been drained from, with their slacks.
+    """
 
     region: Region
     slack: float
+    earlier: list[tuple[Region, float]] = field(default_factory=list)
+
+    def shrink_to(self, region: Region, slack: float) -> None:
+        self.earlier.append((self.region, self.slack))
+        self.region, self.slack = region, slack
 
 
-def drain(judge: Judge, find: Find, thorough: bool, piece: Region | None = None) -> Search[None]:
-    """Peel a find, or one piece of it, then cut it apart where its middle is not needed."""
-    piece = find.region if piece is None else piece
+def drain(judge: Judge, find: Find, thorough: bool) -> Search[None]:
+    """Only the nearest donor watches each step, so the others have their say at the end."""
+    yield from _drain_piece(judge, find, find.region, thorough)
+    yield from back_out_of_luck(judge, find)
+
+
+def back_out_of_luck(judge: Judge, find: Find) -> Search[None]:
+    while find.earlier and (yield from judge.is_luck(find.region, fewest=FINAL_DONORS)):
+        find.region, find.slack = find.earlier.pop()
+
+
+def _drain_piece(judge: Judge, find: Find, piece: Region, thorough: bool) -> Search[None]:
+    """Peel one piece of a find, then cut it apart where its middle is not needed."""
     yield from peel(judge, find, piece, judge.grid.axes, thorough)
     if not thorough and _is_done(judge, find):
         return
@@ -44,7 +67,7 @@ def drain(judge: Judge, find: Find, thorough: bool, piece: Region | None = None)
     worth_cutting = thorough or _is_large(judge, find) or not _is_delicate(judge, find)
     if worth_cutting and (piece := piece & find.region) and (yield from cut(judge, find, piece)):
         for smaller in judge.grid.pieces(piece & find.region):
-            yield from drain(judge, find, thorough, smaller)
+            yield from _drain_piece(judge, find, smaller, thorough)
 
 
 def _slack_to_keep(judge: Judge, find: Find) -> float:
@@ -93,13 +116,24 @@ def peel(
             first = stop - depth if end else start
             slabs.append(piece & direction.slab(first, first + depth))
         spare = yield from shed(judge, find, slabs, 0 if thorough else _slack_to_keep(judge, find))
-        is_middling = MIDDLING_SHARE < judge.grid.share(find.region) <= LARGE_SHARE
-        is_rough = is_middling and not thorough and _is_delicate(judge, find)
-        thickness = {
-            side: depth if is_spare else depth // 2
-            for (side, depth), is_spare in zip(thickness.items(), spare, strict=True)
-            if is_spare or depth > (2 if is_rough else 1)
-        }
+        for (side, depth), slab, is_spare in zip(
+            list(thickness.items()), slabs, spare, strict=True
+        ):
+            if is_spare:
+                continue
+            if depth > 1 and (thorough or _is_worth_halving(judge, find, slab, depth)):
+                thickness[side] = depth // 2
+            else:
+                del thickness[side]
+
+
+def _is_worth_halving(judge: Judge, find: Find, slab: Region, depth: int) -> bool:
+    """Whether a thinner slab would gain enough, now that this one has proved needed."""
+    if _is_large(judge, find):
+        thinner = slab.bit_count() * (depth // 2) / depth
+        return thinner >= THINNEST_SLAB * find.region.bit_count() or is_sharp(judge, find)
+    is_middling = judge.grid.share(find.region) > MIDDLING_SHARE
+    return depth > 2 or not (is_middling and _is_delicate(judge, find))
 
 
 def cut(judge: Judge, find: Find, piece: Region) -> Search[bool]:
@@ -138,8 +172,8 @@ def shed(judge: Judge, find: Find, slabs: Sequence[Region], needed: float) -> Se
     together = zip((yield from judge.ask(*smaller)), smaller, strict=True)
     # Donors are asked only about the region that would be taken.
     for slack, candidate in [*together, *[(slack, region & ~slab) for slack, slab in spare]]:
-        if slack >= needed and not (yield from judge.is_luck(candidate)):
-            find.region, find.slack = candidate, slack
+        if slack >= needed and not (yield from judge.is_luck(candidate, miss=0)):
+            find.shrink_to(candidate, slack)
             break
         spare = [each for each in spare if region & ~each[1] != candidate]
     return [pair in spare for pair in zip(slacks, slabs, strict=True)]
@@ -154,3 +188,4 @@ def minimise(judge: Judge, find: Find) -> Search[None]:
         while cells:
             spare = yield from shed(judge, find, cells, 0)
             cells = [c for c, gone in zip(cells, spare, strict=True) if gone and c & find.region]
+    yield from back_out_of_luck(judge, find)

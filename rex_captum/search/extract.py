@@ -16,6 +16,8 @@ WIDEST_GAP = 2  # in cells
 # What lies between fragments is evidence too, and between separate things it is not. It must move
 # the log-odds by this share of what the weaker fragment does.
 BETWEEN_SHARE = 0.15
+# A find beside a fragment must keep this share of its rise in log-odds without the cells at it.
+OWN_SHARE = 0.5
 SMALL_SHARE = 0.1
 
 
@@ -78,6 +80,24 @@ def join_fragments(judge: Judge, finds: list[Find]) -> Search[None]:
         best = max((find for find in small if find.region & group), key=lambda find: find.slack)
         finds[:] = [find for find in finds if not find.region & group]
         finds.append(Find(group, slack) if slack >= 0 else best)
+
+
+def drop_slivers(judge: Judge, finds: list[Find]) -> Search[None]:
+    """Drops each find that owes its class to a sliver of what a smaller one has found."""
+    grid, known, blank = judge.grid, judge.ledger.readings, judge.ledger.blank.odds
+
+    def trimmed(region: Region) -> Region:
+        most = min(region.bit_count() - 1, FRAGMENT_SHARE * grid.size)
+        fragments = [find.region for find in finds if find.region.bit_count() <= most]
+        return region & ~grid.grow(reduce(or_, fragments, 0))
+
+    readings = yield from judge.read(*[trimmed(find.region) for find in finds])
+    finds[:] = [
+        find
+        for find, reading in zip(finds, readings, strict=True)
+        if judge.rule.slack(reading) >= 0
+        or reading.odds - blank >= OWN_SHARE * (known[find.region & judge.live].odds - blank)
+    ]
 
 
 def _between(grid: Grid, one: Region, other: Region) -> Region:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..config import REXConfig
 from .drain import Find, drain
-from .extract import drop_overruled, join_fragments
+from .extract import drop_overruled, drop_slivers, join_fragments
 from .grid import Grid, Region, mean_under_light
 from .judge import Judge, Search, together
 from .sweep import Sweep
@@ -40,6 +40,8 @@ def floodlights(
         if config.max_overlap < 1:
             yield from join_fragments(judge, finds)
         if judge.rule.sure and not thorough:
+            if config.max_overlap < 1:
+                yield from drop_slivers(judge, finds)
             yield from drop_overruled(judge, finds)
     # The sweep's finds are disjoint, so it cannot use an allowance for overlap.
     if config.floodlights == "independent" or config.max_overlap > 0:

@@ -13,10 +13,8 @@ from typing import TypeAlias, TypeVar
 from .grid import Grid, Region
 from .rule import Reading, Rule
 
-# Donors are asked a few at a time, and no more once all of those miss the class by clear logits.
-DONORS_AT_ONCE = 2
+# Donors are asked nearest first, and no more once one misses the class by so many logits.
 CLEAR_MISS = 2.0
-RANKED_MISS = 0.7  # is enough once it is known which donors come nearest
 T = TypeVar("T")
 Search: TypeAlias = Generator[None, None, T]  # it pauses until the next round
 
@@ -55,7 +53,7 @@ class Ledger:
         self.readings: dict[Region, Reading] = {live: whole, 0: blank}
         self.pending: dict[Region, None] = {}  # an ordered set
         self.ran_out = False
-        self.nearest_donors: list[int] = []  # as of the last region that all were asked about
+        self.donor_leads: dict[int, float] = {}  # under the last region that each was asked about
         self._spent = spent
 
     @property
@@ -121,24 +119,27 @@ class Judge:
         yield from self.read(*[~region for region in enough])
         return [self.known_slack(region) for region in regions]
 
-    def is_luck(self, region: Region) -> Search[bool]:
-        """Whether the region also gives the class when it is cut from other classes' images."""
-        number, lucky, ledger = self.donors, self.lucky, self.ledger
-        leads: dict[int, float] = {}
-        order = ledger.nearest_donors or range(number)
-        miss = RANKED_MISS if ledger.nearest_donors else CLEAR_MISS
-        for start in range(0, number, DONORS_AT_ONCE):
-            donors = order[start : start + DONORS_AT_ONCE]
-            cut = [region & self.live | (donor + 1) << self.grid.size for donor in donors]
-            readings = yield from ledger.read(cut, self.limit)
-            leads |= {donor: each.lead for donor, each in zip(donors, readings, strict=True)}
-            lucky -= sum([each.lead >= 0 for each in readings])
-            is_settled = not 0 < lucky <= number - len(leads)
-            if is_settled or max(each.lead for each in readings) < -miss:
+    def is_luck(self, region: Region, miss: float = CLEAR_MISS, fewest: int = 1) -> Search[bool]:
+        """Whether the region also gives the class when it is cut from other classes' images.
+
+        Args:
+            miss: By how many logits a donor must miss the class, for the rest not to be asked.
+            fewest: How many to ask in any case.
+        """
+        leads, needed = self.ledger.donor_leads, self.lucky
+        waiting = sorted(range(self.donors), key=lambda donor: -leads.get(donor, math.inf))
+        while 0 < needed <= len(waiting):
+            # One can speak for the rest only once it is known to come nearest.
+            count = 1 if len(leads) == self.donors else 2
+            asked, waiting = waiting[:count], waiting[count:]
+            cut = [region & self.live | (donor + 1) << self.grid.size for donor in asked]
+            readings = yield from self.ledger.read(cut, self.limit)
+            leads |= {donor: reading.lead for donor, reading in zip(asked, readings, strict=True)}
+            needed -= sum(reading.lead >= 0 for reading in readings)
+            is_clear = max(reading.lead for reading in readings) < -miss
+            if is_clear and self.donors - len(waiting) >= fewest:
                 break
-        if len(leads) == number:
-            ledger.nearest_donors = sorted(leads, key=lambda donor: -leads[donor])
-        return lucky <= 0
+        return needed <= 0
 
     def known_slack(self, region: Region) -> float:
         """The slack by the readings at hand. What is unread does not pass."""

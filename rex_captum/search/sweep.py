@@ -25,6 +25,9 @@ LIGHTS_AFTER_A_FIND = 3
 # By how many logits a light may fail and still be worth a step aside, or a widening.
 WORTH_A_STEP = 1.7
 WORTH_WIDENING = 1.0
+# With few classes the blank itself may be that near. Then a light must have come half way from it,
+# and steps that lead no higher are given up.
+SHARE_OF_BLANKS_MISS, IDLE_WAVES = 0.5, 2
 STEPS_AT_ONCE = 2
 WIDENING = 1.25
 # Beside the logits that nearby lights scored: the weights of the landscape and of free room.
@@ -38,6 +41,9 @@ FROM_PLACED = 1.6
 # slack clear, or untouched, has met sharp evidence and does not count.
 FLOODS = 2
 CLEAR_SLACK = 1.0
+# By how many logits the rest of the image may fail, for its halves to be worth a try.
+WORTH_HALVING = 2.0
+STARTS_TRIED = 2
 HEIGHTS = (0.03, 0.08, 0.2, 0.4, 0.6, 0.8)  # shares of the image
 
 
@@ -86,6 +92,7 @@ class Sweep:
             widened: set[int] = set()
             centres = self.place(radius, size.lights)
             wider: list[int] = []
+            highest: list[float] = []  # the best slack so far, after each wave
             for wave in range(size.waves):
                 if (wave and self.judge.is_spent) or not (self.wants_more and (centres or wider)):
                     break
@@ -95,6 +102,10 @@ class Sweep:
                 centres = self.step(radius, stepped)
                 if len(self.finds) > before:
                     centres += self.place(radius, LIGHTS_AFTER_A_FIND)
+                highest.append(max(self.slacks[radius].values(), default=0))
+                is_idle = highest.count(highest[-1]) > IDLE_WAVES
+                if is_idle and self.judge.rule.sure and not self.finds:
+                    break
 
     def place(self, radius: float, count: int) -> list[int]:
         """The most promising free cells, apart from each other and from lights already tried."""
@@ -133,7 +144,10 @@ class Sweep:
 
     def nearest_miss(self, radius: float, within: float, used: set[int]) -> list[int]:
         """The light, if any, that came nearest to passing of those not yet `used`. It now is."""
-        slacks, free = self.slacks[radius], self.free
+        slacks, free, rule = self.slacks[radius], self.free, self.judge.rule
+        if rule.sure:
+            blanks_miss = -rule.slack(self.judge.ledger.blank)
+            within *= min(SHARE_OF_BLANKS_MISS * blanks_miss / WORTH_A_STEP, 1)
         misses = [
             centre
             for centre, slack in slacks.items()
@@ -184,8 +198,13 @@ class Sweep:
         (slack,) = yield from self.judge.ask(rest)
         if self.judge.ledger.whole.lead < 0 and slack < 0:
             return (yield from self.flood_the_heights())
-        if slack < 0 and not wants_second:
+        is_near = slack >= -WORTH_HALVING or (wants_second and is_sharp(self.judge, self.finds[0]))
+        if slack < 0 and not (wants_second and is_near):
             return None
+        # With few classes, finds are large and their drains take most of the passes.
+        is_costly = self.judge.rule.sure and not self.thorough
+        if slack >= 0 and is_costly and (find := (yield from self.known_part_of(rest))):
+            return find
         directions = self.grid.directions if wants_second else self.grid.axes
         for piece in [piece for find in self.finds for piece in self.grid.pieces(find.region)]:
             if self.grid.wraps(rest, piece):
@@ -194,6 +213,22 @@ class Sweep:
                 if slack < 0:
                     return None
         return Find(rest, slack) if slack >= 0 else None
+
+    def known_part_of(self, rest: Region) -> Search[Find | None]:
+        """The smallest that has passed already, mostly in the ranking. It saves a drain's start."""
+        grid, judge = self.grid, self.judge
+        parts = [
+            region
+            for region in judge.ledger.own_readings()
+            if rest != region == region & rest
+            and judge.known_slack(region) >= 0
+            and len(grid.pieces(region)) == 1
+            and not any(grid.wraps(region, find.region) for find in self.finds)
+        ]
+        for region in sorted(parts, key=int.bit_count)[:STARTS_TRIED]:
+            if not (yield from judge.is_luck(region)):
+                return Find(region, judge.known_slack(region))
+        return None
 
     def flood_the_heights(self) -> Search[Find | None]:
         """Where some of the image speaks against the target, leave out the landscape's lows."""

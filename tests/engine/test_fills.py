@@ -187,6 +187,33 @@ def test_where_no_flat_fill_serves_a_made_up_pattern_does(model, count):
     assert torch.equal(sets[0].fill[0], Pattern(*sets[0].origin["pattern"]).pixels((3, 64, 64)))
 
 
+def test_an_image_that_its_fill_drowns_is_searched_on_a_grey_if_no_pattern_serves():
+    def model(images):
+        is_flat = (images[:, :1] == images[:, 1:]).all(1).float().mean((1, 2)) > 0.5
+        is_made_up = ~is_flat & ((images != image).float().mean((1, 2, 3)) > 0.5)
+        is_drowned = (images == 0).any((1, 2, 3))
+        lead = 8.0 * (is_made_up | (Leaning.has_patch(images) & ~is_drowned)) - 4
+        return torch.stack([0 * lead, lead], 1)
+
+    image = Leaning.images(1, carriers=1)
+    (found,) = REX(model).explain(image)
+    assert torch.equal(found.masks, PATCH[None])
+    assert (found.origin["fills_tried"], found.class_fill) == (2, None)
+    assert found.flat_fill in (-1, 1, 2, pytest.approx(-1.8))
+
+
+def test_a_few_other_classes_among_many_images_are_donors():
+    def model(images):  # on any fill, the top left corner of a real image gives the class
+        corner = (images[:, None, :, :4, :4] == real[:, :, :4, :4]).flatten(2).all(2).any(1)
+        is_whole = (images[:, None] == real).flatten(2).all(2).any(1)
+        lead = 8.0 * ((corner & ~is_whole) | Leaning.has_patch(images)) - 4
+        return torch.stack([0 * lead, lead], 1)
+
+    real = Leaning.images(12, carriers=10)
+    (found,) = REX(model, REXConfig(confidence_floor=0.6), reference=real).explain(real[:1])
+    assert torch.equal(found.masks, PATCH[None])
+
+
 def test_a_second_search_keeps_within_max_passes():
     config, image = REXConfig(max_passes=150), Leaning.images(1, carriers=1)
     assert 100 < REX(needs_texture, config).explain(image)[0].passes <= 150

@@ -3,7 +3,7 @@ import pytest
 from functions import box, holds_any, solve
 
 from rex_captum.search.drain import Find, drain
-from rex_captum.search.extract import join_fragments
+from rex_captum.search.extract import drop_slivers, join_fragments
 from rex_captum.search.grid import Grid
 from rex_captum.search.landscape import learnt_landscape
 from rex_captum.search.sweep import Sweep
@@ -61,6 +61,33 @@ def test_a_drain_stops_before_it_becomes_luck():
     find = Find(GRID.whole, 1.0)
     solve(GRID, slack, lambda judge: drain(judge, find, False), donors=4)
     assert 99 <= find.region.bit_count() < 130
+
+
+@pytest.mark.parametrize("donor", range(1, 4))
+def test_a_drain_backs_out_where_a_donor_that_was_not_watching_gives_the_class(donor):
+    def slack(region):
+        number, cells = divmod(region, 1 << GRID.size)
+        if not number:
+            return bool(cells)
+        return 1.0 if number == donor and cells.bit_count() < 100 else -number / 2
+
+    find = Find(GRID.whole, 1.0)
+    solve(GRID, slack, lambda judge: drain(judge, find, False), donors=6)
+    assert 100 <= find.region.bit_count() < GRID.size / 2
+
+
+@pytest.mark.parametrize("has_own", [False, True])
+def test_a_find_that_rests_on_a_sliver_of_a_smaller_one_goes(has_own):
+    speck, strip = box(GRID, 4, 4, side=3), box(GRID, 4, 7, side=8)
+    evidence = LOGO | (box(GRID, 8, 12, side=2) if has_own else 0)
+    finds = [Find(speck, 1.0), Find(strip, 1.0)]
+
+    def search(judge):
+        yield from judge.ask(speck, strip)
+        yield from drop_slivers(judge, finds)
+
+    solve(GRID, lambda region: bool(region & evidence), search)
+    assert [find.region for find in finds] == [speck, strip][: 1 + has_own]
 
 
 def test_the_landscape_peaks_on_what_the_search_found_and_costs_nothing():
