@@ -16,14 +16,15 @@ from rex_captum.engine import random_state_kept
 from rex_captum.loading.batches import AmbiguousBatch, split_batch
 from rex_captum.shortcuts import checked_subjects, numbered_names
 
-from .explaining import may_be_last_run
 from .figures import completed
 from .inputs.classifier import Classifier
 from .inputs.recorder import Recorder
+from .news import news_of
 from .options import FORWARD_FN_FIX, Options, SetupError
 from .processes import describe, refuse_sharding
 from .publishing import scalar_step, send
 from .run import Run
+from .schedule import training_passes
 from .state import Cache, Handover, Memory
 
 if TYPE_CHECKING or find_spec("lightning") is None:
@@ -44,7 +45,8 @@ class REXCallback(Options, _Callback):
 
     Args:
         num_images: The size of the sample. None explains every image, batch by batch.
-        every_n_epochs: Explain on the first validation run, then on every n-th, and the last.
+        every_n_epochs: Run after the first validation, then after every n-th, and the last. By
+            default it runs as often as keeps it to a quarter of the training's passes.
         config: The settings of REX.
         forward_fn: `(module, images)` or `(images)` to logits. It gets the batch's images, and
             those of the step's other arguments to the model that it asks for. By default
@@ -73,7 +75,9 @@ class REXCallback(Options, _Callback):
         self._shortcuts = Findings()
         self._recorder: Recorder | None = None
         self._run: Run | None = None
-        self._is_due, self._skipped_step = False, 0
+        self._logged_step = 0  # of the latest validation's scalars
+        self._fitted: int | None = None  # the id of the module that the memory is of
+        self._is_loaded = False  # the memory is from a checkpoint, and no fit has used it
 
     @property
     def explanations(self) -> list[ExplanationSet]:
@@ -103,7 +107,7 @@ class REXCallback(Options, _Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._take_over()
-        self._memory = Memory.from_state(state_dict)
+        self._memory, self._is_loaded = Memory.from_state(state_dict), True
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._take_over()
@@ -116,32 +120,42 @@ class REXCallback(Options, _Callback):
             raise SetupError(f"{type(pl_module).__name__} has no forward. {FORWARD_FN_FIX}")
         if trainer.global_step == 0:  # a checkpoint that is resumed brings its own
             self._memory.started = None
+        if stage == "fit":
+            goes_on = trainer.global_step > 0 and self._fitted == id(pl_module)
+            if not (goes_on or self._is_loaded):
+                self._memory = self._memory.for_new_fit()
+                self._explanations, self._shortcuts = [], Findings()
+            self._fitted = id(pl_module)
         self._cache = Cache(checked_subjects(self.subjects))
         self._cache.subjects.waits = stage != "fit"  # a download must not hold up a training
         self._run = None
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._recorder, self._run, self._cache = None, None, Cache()
+        self._is_loaded = False
         self._handover.put(trainer, self._memory.to_state(), self._explanations, self._shortcuts)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.enable_validation and trainer.is_global_zero:
             _log.warning("REXCallback explains validation images, and this run has none.")
 
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._memory.trained += training_passes(trainer, batch)
+
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         precision, config = trainer.precision_plugin.forward_context, checked_config(self.config)
         names = numbered_names(self.class_names)
         self._recorder = Recorder(Classifier(pl_module, precision, self, config, names))
-        self._run, self._is_due = None, True
+        self._run = None
         if trainer.sanity_checking:
             return
-        if trainer.state.fn == "fit":
-            self._is_due = self._memory.runs % self.every_n_epochs == 0
-            self._memory.runs += 1
         # A run that is not due collects all the same, since training may stop after it.
-        explains_all = self._is_due and self.num_images is None
         with random_state_kept(pl_module.device):
-            self._run = Run(trainer, self._recorder, self._memory, self._cache, explains_all)
+            self._run = Run(trainer, self._recorder, self._memory, self._cache)
+        if trainer.state.fn == "fit":
+            self._memory.runs += 1
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -177,29 +191,45 @@ class REXCallback(Options, _Callback):
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._recorder = None
-        if self._run is not None and self._is_due:
+        if (run := self._run) is None:
+            return
+        if run.schedule.is_due:
+            with random_state_kept(pl_module.device):
+                run.finish(run.schedule.is_last)
+            self._memory.history.append(run.when | run.figures)
+            self._take_results(run, trainer)
             # Every process has the same values. A mean is the one reduction that all backends have.
-            figures = self._finish(self._run, trainer, may_be_last_run(trainer))
-            pl_module.log_dict(figures, sync_dist=True)
-        elif self._run is not None:  # monitors need every key, also in a skipped run
-            for name, value in completed(self._memory.last_fitted, {}).items():
-                trainer.callback_metrics.setdefault(f"{self.prefix}/{name}", torch.tensor(value))
+            pl_module.log_dict(self._prefixed(run.measured), sync_dist=True)
+        # Monitors need every key at every validation, also where loggers get none.
+        self._show_monitors(trainer, run.figures or completed(self._memory.last_fitted, {}))
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._run is not None and self._is_due:  # only now is the scalars' step known
-            self._send(self._run, trainer, scalar_step(trainer))
-        elif self._run is not None:
-            self._skipped_step = scalar_step(trainer)
+        if (run := self._run) is None:
+            return
+        self._logged_step = scalar_step(trainer)  # only now is it known
+        if run.schedule.is_due:
+            self._send(run, trainer, run.measured, run.pictures)
+            self._run = run if run.lacks_full_search else None
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        """The model that the user keeps is looked at, however the training came to stop."""
-        if (run := self._run) is not None:
-            with torch.no_grad():
-                figures = self._finish(run, trainer, is_last=True)
-            trainer.callback_metrics.update({x: torch.tensor(y) for x, y in figures.items()})
-            for logger in trainer.loggers:
-                logger.log_metrics(figures, self._skipped_step)
-            self._send(run, trainer, self._skipped_step)
+        """The model that the user keeps is looked at in full, however the training came to stop."""
+        run, self._run, history = self._run, None, self._memory.history
+        if run is None:
+            return
+        with torch.no_grad(), random_state_kept(pl_module.device):
+            sent, drawn = run.measured, run.pictures
+            if run.schedule.is_due:
+                run.seek_in_full()
+                history.pop()
+            else:
+                run.finish(is_last=True)
+        history.append(run.when | run.figures)
+        self._take_results(run, trainer)
+        self._show_monitors(trainer, run.figures)
+        new = {name: value for name, value in run.measured.items() if sent.get(name) != value}
+        for logger in trainer.loggers:
+            logger.log_metrics(self._prefixed(new), self._logged_step)
+        self._send(run, trainer, new, {x: run.pictures[x] for x in run.pictures.keys() - drawn})
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_start = on_validation_batch_start
@@ -207,28 +237,33 @@ class REXCallback(Options, _Callback):
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
-    def _finish(self, run: Run, trainer: Any, is_last: bool) -> dict[str, float]:
-        with random_state_kept(trainer.lightning_module.device):
-            run.finish(is_last)
+    def _prefixed(self, figures: dict[str, float]) -> dict[str, float]:
+        return {f"{self.prefix}/{name}": value for name, value in figures.items()}
+
+    def _show_monitors(self, trainer: Any, figures: dict[str, float]) -> None:
+        for key, value in self._prefixed(figures).items():
+            trainer.callback_metrics[key] = torch.tensor(value)
+
+    def _take_results(self, run: Run, trainer: Any) -> None:
         self._explanations, self._shortcuts = list(run.explanations.sets.values()), run.findings
-        self._memory.history.append(run.when | run.figures)
-        for message in run.news():  # every process notes what has been told
+        for message in news_of(run, self._memory, self._cache):
             if trainer.is_global_zero:
                 _log.warning("REXCallback %s", message)
-        return {f"{self.prefix}/{name}": value for name, value in run.figures.items()}
 
-    def _send(self, run: Run, trainer: Any, step: int) -> None:
-        self._run, counts = None, list(run.explanations.tally.counts.elements())
+    def _send(
+        self, run: Run, trainer: Any, figures: dict[str, float], pictures: dict[str, Any]
+    ) -> None:
+        counts = list(run.explanations.tally.counts.elements()) if "count" in figures else []
         try:
             with random_state_kept(trainer.lightning_module.device):
-                send(trainer, self.prefix, run.figures, run.pictures, counts, step)
+                send(trainer, self.prefix, figures, pictures, counts, self._logged_step)
         except Exception as error:
             _log.warning("REXCallback failed to log its pictures. %s", describe(error))
 
     def _take_over(self) -> None:
         if (left := self._handover.take()) is not None:
             state, self._explanations, self._shortcuts = left
-            self._memory = Memory.from_state(state)
+            self._memory, self._is_loaded = Memory.from_state(state), False
 
     @contextmanager
     def _collecting(self, trainer: Any) -> Iterator[None]:

@@ -9,11 +9,13 @@ from torch import Tensor
 from rex_captum.loading.batches import Images, LabelColumn
 from rex_captum.loading.datasets import class_folders, file_in, fingerprints
 
+from .alarm import class_in
 from .inputs.classifier import Classifier
 from .inputs.recorder import RecordedBatch
 from .options import DEFAULT_SAMPLE
 from .positions import Positions
 from .processes import Failed, gather
+from .scan_file import ScanFile
 from .selection import Candidate, Selection, in_turn, over_classes
 from .state import Cache, Memory
 
@@ -27,10 +29,13 @@ class Collection:
         sample: Those to explain.
         scanned: Those to look for shortcuts in. Where not every class fits, classes take turns,
             and any that has had a shortcut comes first.
+        overflow: Where classes take turns and the run may be a fit's last, some of every class.
         counts: Of all that were looked at, by label and prediction.
     """
 
-    def __init__(self, trainer: Any, classifier: Classifier, memory: Memory, cache: Cache) -> None:
+    def __init__(
+        self, trainer: Any, classifier: Classifier, memory: Memory, cache: Cache, may_be_last: bool
+    ) -> None:
         self._trainer, self._classifier = trainer, classifier
         self._memory, self._cache = memory, cache
         options, self._labels = classifier.options, LabelColumn()
@@ -44,9 +49,11 @@ class Collection:
             for some in (memory.sample, cache.scanned)
         )
         self.sample = Selection(options.num_images or DEFAULT_SAMPLE, over_classes, sample)
-        self._suspected, self._first = memory.suspected, memory.next_class
+        self._suspected, self._first = set(map(class_in, memory.announced)), memory.next_class
         size = 0 if classifier.config.multilabel else options.scan_images
         self.scanned = Selection(size, in_turn(self._place), scanned)
+        self.overflow = ScanFile() if may_be_last and size else None
+        self._in_overflow: Counter[int] = Counter()
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
         positions = self.positions.of(loader, batch_index, count)
@@ -58,8 +65,10 @@ class Collection:
         candidates = list(map(self.sample.recognised, self._identified(batch, loader, batch_index)))
         self.counts.update((each.label, each.prediction) for each in candidates)
         self.sample.offer(candidates, batch.input)
-        self.scanned.size *= batch.task == "scores"
+        if batch.task != "scores":
+            self.scanned.size = 0
         self.scanned.offer(list(map(self.scanned.recognised, candidates)), batch.input)
+        self._keep_in_overflow(candidates, batch)
         alike = None, loader, batch.images.shape[1:]
         stale = [
             (replace(each, is_stale=True), replace(old, answers=[]))
@@ -85,18 +94,24 @@ class Collection:
             raise Failed("The validation run gave it no images. Check dataloader_idx.")
 
     @property
+    def waiting(self) -> list[int]:
+        """The classes whose images found no room among the scanned."""
+        held = Counter(each.class_by(labels=True) for each in self.scanned.candidates)
+        return [x for x, count in self.occurring.items() if held[x] < min(count, self._block)]
+
+    @property
     def occurring(self) -> Counter[int]:
         """How many images each class has."""
         classes = (said if label is None else label for label, said in self.counts.elements())
         return Counter(each for each in classes if each is not None)
 
-    def remember(self) -> None:
+    def remember(self, has_sought: bool) -> None:
         """What the next run of this fit keeps to."""
         if not self._is_fit:
             return
-        held = Counter(each.class_by(labels=True) for each in self.scanned.candidates)
-        waiting = [x for x, count in self.occurring.items() if held[x] < min(count, self._block)]
-        self._memory.next_class = min(waiting, key=lambda x: self._place(x, 0), default=0)
+        waiting = self.waiting
+        if has_sought:
+            self._memory.next_class = min(waiting, key=lambda x: self._place(x, 0), default=0)
         self._memory.sample = self.sample.saved()
         self._cache.scanned = [] if waiting else self.scanned.saved()
         # A shuffled loader that is cut short shows other images each time.
@@ -108,6 +123,14 @@ class Collection:
     def _block(self) -> int:
         """How many images of one class are scanned before the next class gets any."""
         return BLOCK if self.classes * LEAST_IN_CLASS > self.scanned.size else 1
+
+    def _keep_in_overflow(self, candidates: list[Candidate], batch: RecordedBatch) -> None:
+        if self.overflow is None or not self.scanned.size or self._block < BLOCK:
+            return
+        for row, candidate in enumerate(candidates):
+            if self._in_overflow[target := candidate.class_by(labels=True)] < BLOCK:
+                self._in_overflow[target] += 1
+                self.overflow.add(candidate, batch.input(row))
 
     def _place(self, target: int, count: int) -> tuple[int, bool, bool, int]:
         turn = target not in self._suspected, target < self._first, target

@@ -1,30 +1,29 @@
 """The second stage: explains images, each on the process that has it."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 from torch import Tensor
 
 from rex_captum import ExplanationSet
-from rex_captum.engine import MANY_CLASSES, REFERENCE_IMAGES
-from rex_captum.methods import each_or_error, with_both_sides
+from rex_captum.engine import MANY_CLASSES
+from rex_captum.methods import each_or_error, reference_rows, with_both_sides
 from rex_captum.storage import keys_of
 
 from .figures import Tally
 from .inputs.classifier import Answer, Classifier, ModelInput
 from .options import Mismatch
 from .processes import Failed, describe, gather, kinds_of
-from .selection import Candidate, Selection, over_classes
-from .state import Memory, Recalled
+from .selection import Candidate, Selection
 
 Inputs: TypeAlias = Mapping[Candidate, ModelInput]
 # A set for each of an image's targets, of which it may have none.
 ImageSets: TypeAlias = Sequence[ExplanationSet]
-SHARE_OF_TRAINING, PASSES_IN_A_STEP = 0.25, 3
-LEAST_ALLOWANCE, LAST_RUN_FACTOR = 28, 4
 
 
 class Explanations:
@@ -36,61 +35,58 @@ class Explanations:
         skipped: By name, why an image could not be explained.
     """
 
-    def __init__(
-        self, trainer: Any, classifier: Classifier, origin: dict[str, Any], memory: Memory
-    ) -> None:
-        self._memory = memory
+    def __init__(self, trainer: Any, classifier: Classifier, origin: dict[str, Any]) -> None:
         self._trainer, self._classifier, self._origin = trainer, classifier, origin
-        self._earlier_fills, self.tally = dict(classifier.fills), Tally()
+        self.tally = Tally()
+        self._answers: dict[Candidate, Answer] = {}  # of the images checked last
         self.reference: dict[str, Tensor] | None = None
         self.own: dict[Candidate, ImageSets] = {}
         self.sets: dict[str, ExplanationSet] = {}
         self.skipped: dict[str, str] = {}
 
-    def share_reference(self, own: Inputs, among: Sequence[Candidate] = ()) -> None:
-        """Agrees on the images that fills are measured on, if that is not done yet.
-
-        Args:
-            among: The candidates of all processes, if these are known. Then less is exchanged.
-        """
-        options, config = self._classifier.options, self._classifier.config
-
-        def offer() -> dict[Candidate, Tensor]:
-            if options.removal is not None or config.baseline is not None:
-                return {}
-            chosen = [each for each in over_classes(among or own)[:REFERENCE_IMAGES] if each in own]
-            answers = each_or_error(self._classifier.answers, [own[each] for each in chosen])
-            always = config.multilabel or options.target_fn
-            return {
-                each: own[each].image
-                for each, answer in zip(chosen, answers, strict=True)
-                if isinstance(answer, Answer) and (always or len(answer.scores) < MANY_CLASSES)
-            }
-
-        if self.reference is None:
-            self.reference = {}
-            offered = {x: some[x] for some in gather(self._trainer, offer) for x in some}
-            self.reference = {x.id: offered[x] for x in over_classes(offered)[:REFERENCE_IMAGES]}
-            self._classifier.reference = list(self.reference.values())
-
     def check(self, own: Inputs) -> None:
         """Refuses to go on if the model now answers otherwise than in the step."""
-        inputs = [each for candidate, each in own.items() if candidate not in self.own]
-        pairs = zip(inputs, each_or_error(self._classifier.answers, inputs), strict=True)
-        if wrong := sum(isinstance(got, Answer) and not each.agrees(got) for each, got in pairs):
-            raise Mismatch(wrong, len(inputs))
+        new = [candidate for candidate in own if candidate not in self.own]
+        outcomes = each_or_error(self._classifier.answers, [own[candidate] for candidate in new])
+        self._answers = {
+            candidate: outcome
+            for candidate, outcome in zip(new, outcomes, strict=True)
+            if isinstance(outcome, Answer)
+        }
+        answered = self._answers.items()
+        if wrong := sum(not own[candidate].agrees(answer) for candidate, answer in answered):
+            raise Mismatch(wrong, len(new))
+
+    def share_reference(self, own: Inputs) -> None:
+        """Agrees on the images that fills are measured on, if that is not done yet.
+
+        They are those that `REX.explain` would take of all processes' checked images.
+        """
+        if self.reference is not None:
+            return
+        options, config = self._classifier.options, self._classifier.config
+        measures = options.removal is None and config.baseline is None
+        always = config.multilabel or options.target_fn
+        usable = [
+            candidate
+            for candidate, answer in self._answers.items()
+            if measures and candidate in own and (always or len(answer.scores) < MANY_CLASSES)
+        ]
+        self.reference = {}
+        by_rank = gather(self._trainer, lambda: usable)
+        offered = sorted(chain(*by_rank), key=lambda candidate: candidate.order_in_sample)
+        chosen = [offered[row] for row in reference_rows(len(offered), config.seed)]
+        images = gather(self._trainer, lambda: {x: own[x].image for x in chosen if x in own})
+        self.reference = {x.id: ChainMap(*images)[x] for x in chosen}
+        self._classifier.reference = list(self.reference.values())
 
     def add(self, own: Inputs) -> dict[Candidate, ImageSets]:
         classifier = self._classifier
         if not own:
             return {}
         with _showing_progress(self._trainer, len(own)) as show:
-
-            def explain(some: Sequence[Candidate]) -> list[ImageSets]:
-                earlier = [self._earlier(each, own[each]) for each in some]
-                return classifier.explain([own[each] for each in some], show, earlier=earlier)
-
-            results = each_or_error(explain, list(own))
+            explain = partial(classifier.explain, show_progress=show)
+            results = each_or_error(explain, list(own.values()))
         owners, sets, counts = [], [], dict.fromkeys(own, 0)
         for candidate, result in zip(own, results, strict=True):
             if isinstance(result, Exception):
@@ -105,12 +101,13 @@ class Explanations:
         if normalisation := classifier.options.normalisation:
             sets = [replace(each, **normalisation._asdict()) for each in sets]
         for each in sets:
-            if each.origin["removal"] == "measured" and each.flat_fill is not None:
-                classifier.fills[each.target] = each.flat_fill
+            if each.origin["removal"] == "measured" and each.class_fill is not None:
+                classifier.fills[each.target] = each.class_fill
         if classifier.options.dirpath is not None:  # only the report shows both sides
             afresh = replace(classifier, fills={})
             sets = with_both_sides(
-                sets, lambda rows, goals: afresh.explain([owners[x] for x in rows], False, goals)
+                sets,
+                lambda rows, goals: afresh.explain([owners[x] for x in rows], False, goals),
             )
         self.tally.update(sets)
         in_order = iter(sets)
@@ -122,16 +119,14 @@ class Explanations:
 
         def own() -> tuple[Any, ...]:
             self.add({x: each for x, each in sample.inputs.items() if x not in self.own})
-            fills = self._classifier.fills.items() - self._earlier_fills.items()
-            return {x.id: self.own[x] for x in sample.inputs}, self.skipped, fills, self.tally
+            return {x.id: self.own[x] for x in sample.inputs}, self.skipped, self.tally
 
-        self.share_reference(sample.inputs, sample.candidates)
+        self.share_reference(sample.inputs)
         found: dict[str, ImageSets] = {}
         by_rank = gather(self._trainer, own)
-        for sets, skipped, fills, _ in reversed(by_rank):
+        for sets, skipped, _ in reversed(by_rank):
             found |= sets
             self.skipped |= skipped
-            self._classifier.fills.update(fills)
         self.tally, *others = sorted((each[-1] for each in by_rank), key=lambda x: not x.counts)
         for other in others:
             self.tally.merge(other)
@@ -140,33 +135,6 @@ class Explanations:
         if self.skipped and not self.tally.counts:  # a detector may just find nothing
             name, cause = next(iter(self.skipped.items()))
             raise Failed(f"No image could be explained. Skipped {name}: {cause}")
-
-    def _earlier(self, candidate: Candidate, given: ModelInput) -> Recalled | None:
-        """A fit starts from its last run. Any other stage's result depends on its weights alone."""
-        image = given.image[None].movedim(self._classifier.config.channel_axis or 1, 1)
-        recalled = self._memory.recall(candidate.id, image.shape[2:], None)
-        return next(recalled, None) if self._origin["stage"] == "fit" else None
-
-
-def may_be_last_run(trainer: Any) -> bool:
-    """Early stopping decides only afterwards, but it shows when its patience is nearly spent."""
-    may_stop = any(0 < x.wait_count >= x.patience - 1 for x in trainer.early_stopping_callbacks)
-    last_step = 0 <= trainer.max_steps <= trainer.global_step
-    epochs_left = (trainer.max_epochs or -1) - trainer.current_epoch
-    last_epoch = 0 < epochs_left <= (trainer.check_val_every_n_epoch or 1)
-    return last_step or last_epoch or may_stop or trainer.should_stop
-
-
-def allowance(trainer: Any, memory: Memory, images: int, is_last: bool) -> int | None:
-    """An image's passes in a fit of several runs, by the training since the previous one."""
-    batch = getattr(trainer.train_dataloader, "batch_size", None)
-    is_only_run = trainer.state.fn != "fit" or (is_last and not memory.last_fitted)
-    if is_only_run or not isinstance(batch, int):
-        return None
-    steps = trainer.global_step - memory.last_fitted.get("step", 0)
-    trained = steps * batch * trainer.accumulate_grad_batches * trainer.world_size
-    passes = max(int(SHARE_OF_TRAINING * PASSES_IN_A_STEP * trained / images), LEAST_ALLOWANCE)
-    return passes * (LAST_RUN_FACTOR if is_last else 1)
 
 
 def numbered(name: str, sets: ImageSets) -> dict[str, ExplanationSet]:

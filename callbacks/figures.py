@@ -72,9 +72,11 @@ class Tally:
 
     def update(self, sets: Sequence[ExplanationSet]) -> None:
         self._make_room(max((each.target + 1 for each in sets), default=0))
-        self.counts.update(map(len, sets))
-        for metric in self.metrics.values():
-            metric.update(sets)
+        self.counts.update(len(found) if found.is_explained else 0 for found in sets)
+        # A whole image lies evenly in all places, which would pass for the best of hotspots.
+        explained = [found for found in sets if found.is_explained]
+        for name, metric in self.metrics.items():
+            metric.update(explained if name.startswith("hotspot") else sets)
 
     def merge(self, other: "Tally") -> None:
         self._make_room(len(other.by_class.power_sums))
@@ -123,9 +125,8 @@ def measure(
 
     earlier = []
     for image, (at, each) in {x.origin["image"]: (at, x) for at, x in enumerate(sets)}.items():
-        for masks, goal, pattern in memory.recall(image, each.masks.shape[1:], each.goal):
-            # They were found on a pattern or their class's fill, which before any measuring was 0.
-            fill = pixels_of(pattern or memory.fills.get(goal.index, 0.0), each.image.shape)[None]
+        for masks, goal, measured in memory.recall(image, each.masks.shape[1:], each.goal):
+            fill = pixels_of(measured, each.image.shape)[None]
             fill = fill.to(each.fill) if each.origin["removal"] == "measured" else each.fill
             earlier.append(MaskTrial(at, each.image, masks, goal, fill))
     without_hotspot = [

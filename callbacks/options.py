@@ -35,7 +35,7 @@ class Mismatch(ValueError):
 @dataclass(eq=False, repr=False)
 class Options:
     num_images: int | None = DEFAULT_SAMPLE
-    every_n_epochs: int = 1
+    every_n_epochs: int | None = None
     config: REXConfig | None = None
     forward_fn: Callable[..., Any] | None = None
     batch_fn: Callable[[Any], Any] | None = None
@@ -54,7 +54,7 @@ class Options:
 
     def __post_init__(self) -> None:
         self.num_images = checked_count("num_images", self.num_images)
-        checked_number("every_n_epochs", self.every_n_epochs, int, 1)
+        self.every_n_epochs = checked_count("every_n_epochs", self.every_n_epochs)
         checked_number("scan_images", self.scan_images, int, 0)
         self.config, self.cues = checked_config(self.config), checked_changes(self.cues)
         self.normalisation = Normalisation.given(self.mean, self.std)

@@ -6,50 +6,55 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
-from itertools import islice
+from itertools import chain
 from typing import Any
 
-from rex_captum import Findings, shortcuts
+from rex_captum import ExplanationSet, Findings, shortcuts
 from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
 from rex_captum.storage import Record, summed
 from rex_captum.targets import Value
 
 from . import publishing
-from .auditing import ScanFile, ValidationSource
+from .alarm import class_in, classes_to_search, key_of, still_standing
+from .auditing import ValidationSource
 from .collecting import Collection
-from .explaining import Explanations, allowance, numbered
+from .explaining import Explanations, numbered
 from .figures import completed, measure
+from .inputs.classifier import ModelInput
 from .inputs.recorder import RecordedBatch, Recorder
 from .processes import describe, gather
+from .scan_file import ScanFile
+from .schedule import Schedule
 from .selection import Candidate
 from .state import Cache, Memory
-
-MOST_NAMED = 20  # skipped images, in one message
 
 
 class Run:
     """Every process must make the same calls. A stage that fails costs only its own figures.
 
-    Args:
-        explains_all: Explain and save every image as its batch goes by, and not only a sample.
+    Attributes:
+        has_sought: It has sought new shortcuts in every class that it scans.
+        lacks_full_search: As a fit's last run, it would have to seek them further.
     """
 
-    def __init__(
-        self, trainer: Any, recorder: Recorder, memory: Memory, cache: Cache, explains_all: bool
-    ) -> None:
+    def __init__(self, trainer: Any, recorder: Recorder, memory: Memory, cache: Cache) -> None:
         self._trainer, self._recorder, self._memory, self._cache = trainer, recorder, memory, cache
         self._classifier, self._options = recorder.classifier, recorder.classifier.options
-        self._classifier.fills, self._explains_all = dict(memory.fills), explains_all
+        self.schedule = schedule = Schedule(trainer, self._options, memory)
+        self._is_fit, self._trained = trainer.state.fn == "fit", memory.trained
+        # Every image is then explained and saved as its batch goes by.
+        self._explains_all = explains_all = schedule.is_due and self._options.num_images is None
         stage, model = trainer.state.fn.value, {"model": type(self._classifier.module).__name__}
         self.when = {"stage": stage, "epoch": trainer.current_epoch, "step": trainer.global_step}
         self._origin = self.when | {"run": self._options.prefix}
         memory.started = memory.started or datetime.now(timezone.utc).isoformat(" ", "microseconds")
         self._record = Record(model=model, settings=asdict(self._classifier.config))
         self._record.training = self._origin | {"started": memory.started}
-        self.collection = Collection(trainer, self._classifier, memory, cache)
-        self.explanations = Explanations(trainer, self._classifier, self._origin | model, memory)
+        self.collection = Collection(trainer, self._classifier, memory, cache, schedule.may_be_last)
+        self.explanations = Explanations(trainer, self._classifier, self._origin | model)
         self.findings, self.seconds = Findings(), 0.0
+        self.has_sought = self.lacks_full_search = False
         self.figures: dict[str, float] = {}
         self.pictures: dict[str, Any] = {}
         self.failures: dict[str, str] = {}  # by stage
@@ -58,6 +63,17 @@ class Run:
         if explains_all:
             with self._stage("collect"):
                 self._folder = gather(trainer, self._new_folder)[0]
+
+    @property
+    def names(self) -> dict[int, str]:
+        """Of the classes."""
+        return self._classifier.names
+
+    @property
+    def measured(self) -> dict[str, float]:
+        """The figures for loggers. An all-clear that is only repeated is left to the monitors."""
+        is_repeated = self.figures.get("shortcut") == 0 and not self.findings.judged
+        return {x: self.figures[x] for x in self.figures if not (is_repeated and x == "shortcut")}
 
     def needs(self, loader: int, batch_index: int, count: int) -> bool:
         return self._explains_all or self.collection.needs(loader, batch_index, count)
@@ -74,8 +90,8 @@ class Run:
         # The reference is what the first batch would be if there were only one process.
         size = getattr(self.collection.positions.loaders[loader], "batch_size", None) or len(own)
         with self._recorder.validated_weights():
-            self.explanations.share_reference({x: own[x] for x in own if x.key < size})
             self.explanations.check(own)
+            self.explanations.share_reference({x: own[x] for x in own if x.key < size})
             explained = self.explanations.add(own)
         for candidate, sets in explained.items():
             name = f"{candidate.loader}-{candidate.key:07d}"
@@ -83,52 +99,61 @@ class Run:
                 if self._folder is not None:
                     self._folder.save_set(key, replace(each, name=each.name or name))
             if self._scan_file is not None and self.collection.task == "scores":
-                self._scan_file.add(candidate, own[candidate].image)
+                self._scan_file.add(candidate, own[candidate])
         kept = self.explanations.own.keys() & self.collection.sample.inputs.keys()
         self.explanations.own = {each: self.explanations.own[each] for each in kept}
 
     def finish(self, is_last: bool) -> None:
         """Fills `figures`, which are the same on every process."""
-        start, trainer, sample = time.perf_counter(), self._trainer, self.collection.sample
-        with self._recorder.validated_weights(), checked_once():
+        trainer, sample, seeks = (
+            self._trainer,
+            self.collection.sample,
+            self.schedule.seeks or is_last,
+        )
+        with self._working():
             with self._stage("collect"):
                 if self._explains_all:  # for a process that had no batch
                     self.explanations.share_reference({})
                 self.collection.settle(self.failures.get("collect"))
                 gather(trainer, lambda: self.explanations.check(sample.inputs))
-                self.collection.remember()
+                self.collection.remember(seeks)
             if not self.failures:
                 with self._stage("explain"):
-                    passes = allowance(trainer, self._memory, sample.size, is_last)
-                    self._classifier.allowance = passes
                     self.explanations.settle(sample)
                     self.figures |= self.explanations.tally.figures()
                 with self._stage("audit"):
-                    self._audit()
+                    self._audit(seeks, is_last)
                 with self._stage("measure"):
                     self._measure()
                 with self._stage("publish"):
                     gather(trainer, self._publish)
-        seconds = max(gather(trainer, lambda: self.seconds + time.perf_counter() - start))
-        last = self._memory.last_fitted if self.when["stage"] == "fit" else {}
-        self.figures |= {"seconds": seconds, "failed": float(bool(self.failures))}
-        self.figures = completed(self.figures, last)
+        if self._is_fit:
+            memory, passes = (
+                self._memory,
+                sum(gather(trainer, lambda: self._classifier.meter.passes)),
+            )
+            memory.trained_at_run, memory.run_passes = self._trained, passes
+            if self.has_sought and self.findings.judged:
+                memory.trained_at_search, memory.search_passes = self._trained, passes
 
-    def news(self) -> Iterator[str]:
-        """What the log should say, and has not said before."""
-        for stage, cause in self.failures.items():
-            yield f"failed to {stage}, and logs the worst value of each figure it lacks. {cause}"
-        if (skipped := self.explanations.skipped) and self.explanations.sets:
-            named = "".join(f"\nSkipped {x}: {skipped[x]}" for x in islice(skipped, MOST_NAMED))
-            yield f"could not explain {len(skipped)} images.{named}"
-        for each in (findings := self.findings):
-            if (key := f"{each.kind} {each.target}") not in self._memory.announced:
-                self._memory.announced.append(key)
-                yield f"found a shortcut. {each}"
-        untested = {each.reason for each in findings.checks if each.verdict == "untested"}
-        if findings.images and (reasons := (untested | {""}) - self._cache.told):
-            self._cache.told |= reasons
-            yield "\n".join([f"looked for shortcuts. {findings.checked}", *findings.notes])
+    def seek_in_full(self) -> None:
+        """For a finished run that has turned out to be the fit's last."""
+        with self._working():
+            with self._stage("audit"):
+                self._audit(seeks=True, is_last=True)
+            with self._stage("publish"):
+                gather(self._trainer, self._publish)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """On the weights that were validated. Afterwards the figures are complete."""
+        start = time.perf_counter()
+        with self._recorder.validated_weights(), checked_once():
+            yield
+        self.seconds += time.perf_counter() - start
+        seconds = max(gather(self._trainer, lambda: self.seconds))
+        self.figures |= {"seconds": seconds, "failed": float(bool(self.failures))}
+        self.figures = completed(self.figures, self._memory.last_fitted if self._is_fit else {})
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
@@ -137,28 +162,50 @@ class Run:
         except Exception as error:
             self.failures[name] = describe(error)
 
-    def _audit(self) -> None:
-        goals = [each.goal for each in self.explanations.sets.values()]
+    def _audit(self, seeks: bool, is_last: bool) -> None:
+        collection, memory, known = self.collection, self._memory, self._cache.shortcuts
+        goals = [found.goal for found in self.explanations.sets.values()]
         # A regressor's outputs are no classes.
-        if not self.collection.scanned.candidates or any(isinstance(x, Value) for x in goals):
+        if not collection.scanned.candidates or any(isinstance(goal, Value) for goal in goals):
             return
-        images = self.collection, self._scan_file
-        source = ValidationSource(self._trainer, self._classifier, *images, self._cache)
-        if shortcuts.is_image(source.shape):
-            self.findings = shortcuts.audit(source, self.collection.occurring)
-        # A shortcut that was there is gone only once it has been cleared.
-        doubted = {f"{x.kind} {x.target}" for x in self.findings.checks if x.verdict == "untested"}
-        if self.findings or (self.findings.judged and doubted.isdisjoint(self._memory.announced)):
-            self.figures["shortcut"] = max((x.flips or 0.0 for x in self.findings), default=0.0)
+        images = collection, self._scan_file, self._cache
+        source = ValidationSource(self._trainer, self._classifier, *images, with_overflow=is_last)
+        if not shortcuts.is_image(source.shape):
+            return
+        earlier, sought = list(chain(*known.values())), None if seeks else self._suspected_classes()
+        self.lacks_full_search = not (is_last or (seeks and not collection.waiting))
+        self.findings = shortcuts.audit(source, collection.occurring, earlier, sought)
+        self.has_sought = seeks
+        standing = still_standing(memory.standing if self._is_fit else {}, self.findings)
+        if self._is_fit:
+            memory.standing = standing
+            for key in map(key_of, self.findings):
+                known[key] = [finding for finding in self.findings if key_of(finding) == key]
+        if standing or self.findings.judged:
+            self.figures["shortcut"] = max(standing.values(), default=0.0)
+
+    def _suspected_classes(self) -> set[int]:
+        """Where to seek between the full searches."""
+        sample, memory = list(self.explanations.sets.values()), self._memory
+        arguments = self._classifier, self._own_sets(), sample, memory
+        turning = set(chain(*gather(self._trainer, lambda: classes_to_search(*arguments))))
+        # A checkpoint holds no pixels, so after a resume a finding has to be made again.
+        lost = set(map(class_in, memory.standing.keys() - self._cache.shortcuts.keys()))
+        return turning - set(map(class_in, memory.standing)) | lost
+
+    def _own_sets(self) -> list[tuple[ModelInput, ExplanationSet]]:
+        """Those of the sample that are on this process, each with its input."""
+        inputs, own = self.collection.sample.inputs, self.explanations.own
+        return [(inputs[image], found) for image in inputs for found in own.get(image, ())]
 
     def _measure(self) -> None:
-        explained, inputs = self.explanations, self.collection.sample.inputs
+        explained = self.explanations
         if not (sets := list(explained.sets.values())):
             return
-        own = [(inputs[x], each) for x in inputs for each in explained.own[x]]
         # The search has fitted its masks to the reference, so those would flatter it.
         fresh = [each for each in sets if each.origin["image"] not in (explained.reference or {})]
         donors = fresh if len({each.goal for each in fresh}) > 1 else sets
+        own = self._own_sets()
         arguments = self._classifier, own, donors, self._memory, explained.tally.locations
         by_rank = gather(self._trainer, lambda: measure(*arguments))
         luck = summed(pair for each in by_rank for pair in each.luck)
@@ -170,7 +217,6 @@ class Run:
             if tried := sum(of for _, of in counts):
                 self.figures[name] = sum(some for some, _ in counts) / tried
         self._memory.remember(explained.sets)
-        self._memory.fills = self._classifier.fills
 
     def _new_folder(self) -> RunFolder | None:
         if (dirpath := self._options.dirpath) is None or not self._trainer.is_global_zero:
@@ -185,7 +231,8 @@ class Run:
             return
         if sets := list(explained.sets.values()):
             self.pictures = publishing.pictures_of(explained.tally, sets, names, self.findings)
-        if folder := self._folder or self._new_folder():
+        self._folder = self._folder or self._new_folder()
+        if folder := self._folder:
             for key, each in () if self._explains_all else explained.sets.items():
                 folder.save_set(key, each)
             if self.findings.images:

@@ -51,6 +51,10 @@ class Candidate(Example):
     def rank(self) -> tuple[Any, ...]:
         return self.id, self.is_stale, self.group, self.content, self.position or (), self.key
 
+    @property
+    def order_in_sample(self) -> tuple[Any, ...]:
+        return self.group, self.rank
+
 
 def over_classes(candidates: Iterable[Candidate], wanted: Collection[str] = ()) -> list[Candidate]:
     """Each group's lowest id, then its first mistake, then the rest in turn. Copies count once."""
@@ -122,6 +126,6 @@ class Selection:
     def settle(self, by_rank: Sequence[list[Candidate]], rank: int) -> None:
         """Agree on one selection, in order of class. An image stays with its first rank."""
         chosen = self._order([each for some in by_rank for each in some], self._wanted)
-        self.candidates = sorted(chosen[: self.size], key=lambda each: (each.group, each.rank))
+        self.candidates = sorted(chosen[: self.size], key=lambda each: each.order_in_sample)
         mine = self.inputs.keys() - {each for some in by_rank[:rank] for each in some}
         self.inputs = {each: self.inputs[each] for each in self.candidates if each in mine}

@@ -19,7 +19,7 @@ from torch.nn.functional import interpolate
 
 from rex_captum import ExplanationSet, Findings
 from rex_captum.engine import Pattern
-from rex_captum.shortcuts import Subjects
+from rex_captum.shortcuts import Shortcut, Subjects
 from rex_captum.storage import STATE, atomic_write, pack_bits, read_state, unpack_bits
 from rex_captum.targets import Class, Label, Side, Target, from_plain, to_plain
 
@@ -36,7 +36,8 @@ class Cache:
     subjects: Subjects = field(default_factory=Subjects)
     inputs: dict[Candidate, ModelInput] = field(default_factory=dict)  # for those that stay away
     measures: dict[object, Any] = field(default_factory=dict)  # of the scanned images
-    told: set[str] = field(default_factory=set)  # why checks were untested
+    told: set[str] = field(default_factory=set)  # what the log is to say only once
+    shortcuts: dict[str, list[Shortcut]] = field(default_factory=dict)  # to retest, by `key_of`
     scanned: list[dict[str, Any]] = field(default_factory=list)
     datasets: dict[tuple[int, int], RowsByContent] = field(default_factory=dict)
 
@@ -46,29 +47,36 @@ class Recalled(NamedTuple):
 
     masks: Tensor
     goal: Target
-    pattern: Pattern | None  # its fill, unless that was its class's
+    fill: float | Pattern  # if that was measured
 
 
 @dataclass
 class Memory:
-    """What a checkpoint holds. That is no pixels."""
+    """What a checkpoint holds. That is no pixels. docs/saved-format.md describes it."""
 
     runs: int = 0  # validation runs of fit, skipped ones included
     sample: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
+    fit_start: int = 0  # where this fit's runs begin in the history
     previous: dict[str, dict[str, Any]] = field(default_factory=dict)
-    fills: dict[int, float] = field(default_factory=dict)  # by class
     announced: list[str] = field(default_factory=list)  # the kind and class of each shortcut
+    standing: dict[str, float] = field(default_factory=dict)  # flips, of those not cleared since
     started: str | None = None  # which tells one training's saved sets from another's
     next_class: int = 0  # whose turn it is to be scanned
-
-    @property
-    def suspected(self) -> set[int]:
-        return {int(each.split()[-1]) for each in self.announced}
+    # In passes: the training so far, the same at the latest run and search, and what those cost.
+    trained: int = 0
+    trained_at_run: int = 0
+    trained_at_search: int = 0
+    run_passes: int = 0
+    search_passes: int = 0
 
     @property
     def last_fitted(self) -> dict[str, Any]:
-        return next((each for each in reversed(self.history) if each["stage"] == "fit"), {})
+        runs = reversed(self.history[self.fit_start :])
+        return next((run for run in runs if run["stage"] == "fit"), {})
+
+    def for_new_fit(self) -> "Memory":
+        return Memory(history=self.history, fit_start=len(self.history))
 
     def remember(self, sets: Mapping[str, ExplanationSet]) -> None:
         self.previous = {
@@ -77,10 +85,10 @@ class Memory:
                 "goal": to_plain(each.goal),
                 "shape": list(each.masks.shape),
                 "masks": pack_bits(each.masks.numpy()),
-                "pattern": each.origin.get("pattern"),
+                "fill": each.origin.get("pattern") or each.flat_fill or 0.0,
             }
             for key, each in sets.items()
-            if len(each)
+            if each.is_explained
         }
 
     def recall(self, image: str, size: Sequence[int], goal: Target | None) -> Iterator[Recalled]:
@@ -89,21 +97,19 @@ class Memory:
             if key.partition(".")[0] == image:
                 bits = torch.from_numpy(unpack_bits(stored["masks"], stored["shape"]))
                 masks = interpolate(bits[None].float(), size, mode="nearest-exact")[0].bool()
-                pattern = Pattern(*stored["pattern"]) if stored.get("pattern") else None
+                fill = Pattern(*fill) if isinstance(fill := stored["fill"], list) else fill
                 if stored["goal"] is not None:
-                    yield Recalled(masks, from_plain(stored["goal"]), pattern)
+                    yield Recalled(masks, from_plain(stored["goal"]), fill)
                 elif isinstance(goal, Class | Label | Side):  # only its number is known
-                    yield Recalled(masks, replace(goal, index=stored["target"]), pattern)
+                    yield Recalled(masks, replace(goal, index=stored["target"]), fill)
 
     def to_state(self) -> dict[str, Any]:
-        fills = [list(pair) for pair in self.fills.items()]
-        return copy.deepcopy({"version": STATE.version, **vars(self), "fills": fills})
+        return copy.deepcopy({"version": STATE.version, **vars(self)})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Memory":
         state = copy.deepcopy(read_state(state))
-        state["fills"] = dict(state["fills"])
-        return cls(**{each.name: state[each.name] for each in fields(cls)})
+        return cls(**{each.name: state[each.name] for each in fields(cls) if each.name in state})
 
 
 class Handover:

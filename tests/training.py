@@ -41,6 +41,31 @@ class Net(Steps, pl.LightningModule):
         return self.network(images)
 
 
+class Changes(Net):
+    """It is another model in each epoch. The last stays."""
+
+    def __init__(self, *models):
+        super().__init__()
+        self.models, self.sets = models, []
+
+    def forward(self, images):
+        return self.models[min(self.current_epoch, len(self.models) - 1)](images)
+
+    def on_train_epoch_end(self):
+        self.sets.append(self.trainer.callbacks[0].explanations)
+
+
+class Idle(Changes):
+    """Its training costs no time, however large the batches."""
+
+    def training_step(self, batch, batch_idx):
+        return None
+
+
+def epoch_of(images):
+    return DataLoader([torch.zeros(images, 1, 1, 1)], batch_size=None)
+
+
 def dataset(count=21, seed=0, side=16):
     return TensorDataset(noise(count, side, side, seed=seed), torch.arange(count) * 4 // count)
 

@@ -77,6 +77,13 @@ class _Group(NamedTuple):
 
 
 @dataclass
+class PassCount:
+    """How many images this process has sent through the model."""
+
+    passes: int = 0
+
+
+@dataclass
 class Classifier:
     """Runs the module, never its DDP wrapper, in the Trainer's precision."""
 
@@ -86,8 +93,8 @@ class Classifier:
     config: REXConfig
     names: dict[int, str]  # of the classes
     reference: Sequence[Tensor] = ()
-    fills: dict[int, float] = field(default_factory=dict)
-    allowance: int | None = None
+    fills: dict[int, float] = field(default_factory=dict)  # by class, for these weights only
+    meter: PassCount = field(default_factory=PassCount)  # which copies share
 
     def answers(self, inputs: Sequence[ModelInput]) -> list[Answer]:
         def work(group: _Group) -> list[Answer]:
@@ -107,7 +114,6 @@ class Classifier:
         inputs: Sequence[ModelInput],
         show_progress: bool = False,
         targets: Sequence[Sequence[Target]] | None = None,
-        earlier: Sequence[Any] | None = None,
     ) -> list[Sequence[ExplanationSet]]:
         """For each input, a set for each of its targets. By default these are picked."""
 
@@ -120,8 +126,6 @@ class Classifier:
                 return rex.explain_each(group.images, picked, **options)
             if inputs[members[0]].detects:
                 return rex.explain_detections(group.images, max_boxes=MOST_BOXES, **options)
-            options["earlier"] = earlier and [earlier[at] for at in members]
-            options["allowance"] = self.allowance
             return [[each] for each in rex.explain(group.images, **options)]
 
         return self._by_group(inputs, work)
@@ -188,13 +192,15 @@ class _Forward(nn.Module):
     def __init__(self, classifier: Classifier, arguments: Arguments) -> None:
         super().__init__()
         self.module, self.forward_fn = classifier.module, classifier.options.forward_fn
-        self.precision, self.arguments = classifier.precision, arguments
+        self.precision, self.meter = classifier.precision, classifier.meter
+        self.arguments = arguments
         parameters = [] if self.forward_fn is None else parameters_of(self.forward_fn)
         self.wants_module = len(required(parameters)) > 1
         self.wants_module &= not isinstance(self.forward_fn, nn.Module)
         self.wanted = parameters[1 + self.wants_module :]
 
     def forward(self, images: Tensor, rows: Tensor | None = None) -> Any:
+        self.meter.passes += len(images)
         images = images.to(self.arguments.images.dtype)
         if self.forward_fn is None:
             function, (args, kwargs) = self.module, self.arguments.call(images, rows)

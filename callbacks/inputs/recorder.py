@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from rex_captum.engine import Task
 from rex_captum.loading.batches import BatchParts, Images, copy_of
-from rex_captum.methods import each_or_error
 
 from ..options import SetupError
 from .arguments import batch_of_one
@@ -77,8 +76,13 @@ class Recorder:
     def rehearse(self, batch: RecordedBatch) -> None:
         """Explains a little, so that whatever REX would refuse is refused before any training."""
         quick = replace(self.classifier, config=replace(self.classifier.config, max_explanations=1))
-        inputs = list(map(batch.input, checked_rows(batch.parts.images)))
+        errors = []
         with self.validated_weights():
-            results = each_or_error(quick.explain, inputs)
-        if all(isinstance(each, Exception) for each in results):
-            raise next(each for each in results if isinstance(each, Exception))
+            for row in checked_rows(batch.parts.images):
+                try:
+                    quick.explain([batch.input(row)])
+                except Exception as error:  # it may be this image's fault
+                    errors.append(error)
+                else:
+                    return
+        raise errors[0]

@@ -157,8 +157,8 @@ def checksums(rows: Tensor) -> Tensor:
     """In integer arithmetic on their device, which is exact everywhere."""
     weights, sums = torch.arange(1, rows.shape[1] + 1, device=rows.device) * _MULTIPLIER, []
     for chunk in rows.split(_PIXELS_AT_ONCE * (1 if rows.is_cpu else 16) // (len(weights) + 1) + 1):
-        mixed = (chunk.float().contiguous().view(torch.int32) + weights) * _MULTIPLIER
-        sums.append(((mixed ^ (mixed >> 29)) * _MULTIPLIER).sum(1))
+        mixed = chunk.float().contiguous().view(torch.int32).long().add_(weights).mul_(_MULTIPLIER)
+        sums.append(mixed.bitwise_xor_(mixed >> 29).sum(1) * _MULTIPLIER)
     return torch.cat(sums)
 
 

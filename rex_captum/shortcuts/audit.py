@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,8 +24,10 @@ FEWEST_IN_CLASS = 8
 ENOUGH_IN_CLASS = 32
 TOO_FEW = f"a class needs {FEWEST_IN_CLASS} images, and as many of other classes. Give more images"
 NO_ROOM = "there was no room for its images this time. Scan more images"
+NOT_SOUGHT = "this run only retested earlier findings. The last run of a fit seeks new ones"
 NOTHING = "nothing of this kind goes with the class"
 CONFIDENT = 0.8
+NEARLY_ALL = 0.9
 # Where two cues explain each other, the earlier kind is told, unless the later one's effect is
 # larger by this much for each place between them. Of two mirror images, the rarer class's is.
 PLAINER = 0.03
@@ -63,13 +65,48 @@ def find_shortcuts(
     return findings
 
 
-def audit(source: Source, occurring: Mapping[int, int] | None = None) -> Findings:
-    """Every process must call this. `occurring` counts each class, if the source lacks some."""
+def audit(
+    source: Source,
+    occurring: Mapping[int, int] | None = None,
+    earlier: Sequence[Shortcut] = (),
+    sought: Collection[int] | None = None,
+) -> Findings:
+    """Every process must call this.
+
+    Args:
+        occurring: How many images each class has, if the source lacks some.
+        earlier: Findings to try again, whether or not these images have their cues.
+        sought: The classes in which to seek new ones. By default all.
+    """
     with random_state_kept(source.device), checked_once():
-        return _audit(Sample(source, source.drawn(), source.normalisation), occurring or {})
+        sample = Sample(source, source.drawn(), source.normalisation)
+        return _audit(sample, occurring or {}, earlier, sought)
 
 
-def _audit(sample: Sample, occurring: Mapping[int, int]) -> Findings:
+def one_class_problem(
+    answers: Iterable[tuple[int | None, int | None]], names: Mapping[int, str]
+) -> str | None:
+    """Words for a model that gives nearly all one class. `answers` are labels with predictions."""
+    pairs = [(label, prediction) for label, prediction in answers if prediction is not None]
+    if len(pairs) < 2 * FEWEST_IN_CLASS:
+        return None
+    ((target, count),) = Counter(prediction for _, prediction in pairs).most_common(1)
+    labelled_so = sum(label == target for label, _ in pairs)
+    if count < NEARLY_ALL * len(pairs) or labelled_so >= NEARLY_ALL * count:  # then it is right
+        return None
+    return (
+        f"the model gives nearly every image one class, {names.get(target, f'class {target}')} "
+        f"({count} of {len(pairs)}). If they are of several, it has not learnt to tell them "
+        "apart yet, or they are not prepared as it expects"
+    )
+
+
+def _audit(
+    sample: Sample,
+    occurring: Mapping[int, int],
+    earlier: Sequence[Shortcut],
+    sought: Collection[int] | None,
+) -> Findings:
     source, highest = sample.source, max(sample.classes.values())
     if 0 < len(source.names) <= highest:
         raise ValueError(
@@ -85,9 +122,11 @@ def _audit(sample: Sample, occurring: Mapping[int, int]) -> Findings:
     checks: list[Check] = []
     shortcuts: list[Shortcut] = []
     held = Counter(each.class_by(labels=True) for each in examples)
+    answers = [(example.label, example.prediction) for example in examples]
+    too_few = one_class_problem(answers, source.names) or TOO_FEW
     for target in by_class.keys() - enough:
         is_left_out = held[target] < FEWEST_IN_CLASS <= occurring.get(target, 0)
-        checks += _untested(source, target, NO_ROOM if is_left_out else TOO_FEW)
+        checks += _untested(source, target, NO_ROOM if is_left_out else too_few)
     rounds = [enough] if examples is sample.read else _rounds(enough, source.room)
     for targets in tqdm(rounds, "Classes", leave=False, delay=10, disable=None):
         if examples is not sample.read:
@@ -96,7 +135,10 @@ def _audit(sample: Sample, occurring: Mapping[int, int]) -> Findings:
             keys = [key for target in targets for key in by_class[target][:share]]
             keys += source.drawn()[: source.room - len(keys)]
             sample = Sample(source, list(dict.fromkeys(keys)), sample.normalisation)
-        some, found = _check(sample, targets, len(rounds))
+        judged = [target for target in targets if _can_be_judged(sample, target)]
+        for target in sorted(set(targets) - set(judged)):
+            checks += _untested(source, target, too_few)
+        some, found = _check(sample, judged, len(rounds), earlier, sought)
         checks, shortcuts = checks + some, shortcuts + found
     return Findings(
         with_carriers(sorted(shortcuts, key=lambda each: -each.effect), sample),
@@ -135,15 +177,26 @@ def _untested(source: Source, target: int, reason: str) -> list[Check]:
     return [Check.about(source, kind, target, "untested", reason) for kind in kinds]
 
 
+def _can_be_judged(sample: Sample, target: int) -> bool:
+    return min(len(sample.given(target)), len(sample.others(target))) >= FEWEST_IN_CLASS
+
+
 def _check(
-    sample: Sample, targets: Sequence[int], rounds: int
+    sample: Sample,
+    targets: Sequence[int],
+    rounds: int,
+    earlier: Sequence[Shortcut],
+    sought: Collection[int] | None,
 ) -> tuple[list[Check], list[Shortcut]]:
     """Tries every suspect of these classes. A class and kind gets the gravest of its verdicts."""
     checks: list[Check] = []
     trials: list[Trial] = []
+    earlier = [finding for finding in earlier if finding.target in targets]
     for target in targets:
-        if min(len(sample.given(target)), len(sample.others(target))) < FEWEST_IN_CLASS:
-            checks += _untested(sample.source, target, TOO_FEW)
+        if sought is not None and target not in sought:
+            retested = {finding.kind for finding in earlier if finding.target == target}
+            left = _untested(sample.source, target, NOT_SOUGHT)
+            checks += [check for check in left if check.kind not in retested]
             continue
         for kind in CUES:
             check = Check.about(sample.source, kind.kind, target, "cleared", NOTHING)
@@ -153,7 +206,13 @@ def _check(
                 check = replace(check, verdict="untested", reason=str(error))
             checks.append(check)
         trials += [Trial(sample, target, cue) for cue in Custom.suspects(sample, target)]
-    tried = {x: x.check(rounds * len(trials)) for x in trials}
+    tests = rounds * (len(trials) + len(earlier))
+    tried = {trial: trial.check(tests) for trial in trials}
+    found_again = {(x.kind, x.target) for x in tried.values() if x.verdict == "confirmed"}
+    for finding in earlier:
+        if (finding.kind, finding.target) not in found_again:
+            trial = Trial(sample, finding.target, finding.cue.moved_to(sample, finding.shape[1:]))
+            tried[trial] = trial.check(tests)
     confirmed = [trial for trial, check in tried.items() if check.verdict == "confirmed"]
     for trial, cause in _shadows([each for each in confirmed if each.cue.has_carriers]):
         told = f"the {cause.cue.kind} of {tried[cause].label} explains it"
@@ -194,7 +253,7 @@ def _explains(cause: Trial, other: Trial) -> bool:
     if cause.target != target and 3 * len(carriers) < len(keys):
         return False
     part = sample.part(keys, carriers, cause.cue.remove)
-    if min(len(part.given(target)), len(part.others(target))) < FEWEST_IN_CLASS:
+    if not _can_be_judged(part, target):
         return False
     try:
         left = [Trial(part, target, cue) for cue in type(other.cue).suspects(part, target)]

@@ -84,6 +84,8 @@ def _seen_by_dino(pixels: Tensor) -> tuple[Tensor, Tensor]:
     images = ((images - mean[:, None, None]) / std[:, None, None]).float()
     last, projections = network.blocks[-1].attn, []
     is_faster = pixels.is_cpu and torch.cpu._is_avx512_bf16_supported()  # by nearly twice
+    for block in network.blocks:  # in bfloat16 on a CPU, the fused kernel is the slower
+        block.attn.fused_attn = not is_faster
     with (
         last.qkv.register_forward_hook(lambda *call: projections.append(call[2].float())),
         torch.autocast("cpu", torch.bfloat16, is_faster),

@@ -102,7 +102,9 @@ class Sample:
         rows: list[Any] = []
         for examples, images in self.source.classified(keys):
             flat = images.flatten(2).float()
-            ranges = torch.stack([*flat.aminmax(dim=2), flat.std(2)], 1).tolist()
+            # Several times faster than aminmax and std along an axis.
+            spread = (flat - flat.mean(2, keepdim=True)).norm(dim=2) / math.sqrt(flat.shape[2])
+            ranges = torch.stack([flat.amin(2), flat.amax(2), spread], 1).tolist()
             shapes = [tuple(images.shape[1:])] * len(images)
             rows += zip(examples, fingerprints(images), shapes, ranges, strict=True)
             self._inputs |= zip([each.key for each in examples], images.cpu(), strict=True)
@@ -149,7 +151,11 @@ class Sample:
         return torch.stack(self.remembered(keys, [measure], work)[0])
 
     def remembered(
-        self, keys: Sequence[int], names: Sequence[N], work: Callable[[Batch, list[N]], Sequence]
+        self,
+        keys: Sequence[int],
+        names: Sequence[N],
+        work: Callable[[Batch, list[N]], Sequence],
+        pixels: int = 0,
     ) -> list[list[Any]]:
         """For each name, its value in each image. `work` gives an image's, for the names asked."""
         contents, lacking = self._contents, defaultdict(list)
@@ -158,7 +164,7 @@ class Sample:
             known |= {each: earlier[each] for each in earlier.keys() & contents.values()}
             lacking[tuple(key for key in keys if contents[key] not in known)].append(name)
         for new, some in lacking.items():
-            rows = self.map(new, lambda batch: work(batch, some)) if new else []  # noqa: B023
+            rows = self.map(new, lambda batch: work(batch, some), pixels) if new else []  # noqa: B023
             for at, name in enumerate(some):
                 self._measures[name] |= {contents[x]: y[at] for x, y in zip(new, rows, strict=True)}
         return [[self._measures[name][contents[key]] for key in keys] for name in names]

@@ -119,7 +119,7 @@ class Source(ABC):
     def answers(self, images: Tensor, keys: Sequence[int]) -> list[Tensor | Exception]:
         """The same, with the error of any image that the model fails on."""
         return each_or_error(
-            lambda rows: self.probabilities(images[list(rows)], [keys[row] for row in rows]),
+            lambda rows: self.probabilities(_rows_of(images, rows), [keys[row] for row in rows]),
             range(len(keys)),
         )
 
@@ -128,7 +128,7 @@ class Source(ABC):
         errors, has_worked = [], False
         for examples, images in in_batches(self.read(keys), PIXELS_AT_ONCE):
             rows = [row for row, each in enumerate(examples) if each.prediction is None]
-            answers = self.answers(images[rows], [examples[row].key for row in rows])
+            answers = self.answers(_rows_of(images, rows), [examples[row].key for row in rows])
             for row, answer in zip(rows, answers, strict=True):
                 if isinstance(answer, Exception):
                     errors.append(answer)
@@ -140,7 +140,10 @@ class Source(ABC):
             self.predictions |= {examples[row].key: each for row, each in known.items()}
             if known:
                 has_worked, labels = True, self._labels.labels(numbers, predictions, self.classes)
-                yield [examples[row].labelled(labels[row]) for row in known], images[list(known)]
+                yield (
+                    [examples[row].labelled(labels[row]) for row in known],
+                    _rows_of(images, list(known)),
+                )
         if errors and not has_worked:
             raise errors[0]
 
@@ -182,6 +185,11 @@ class DataSource(Source):
                         f"takes them, and one is {image.dtype} of shape {tuple(image.shape)}."
                     )
                 yield example, plain(image).detach()[None].movedim(self.axis, 1)[0]
+
+
+def _rows_of(images: Tensor, rows: Sequence[int]) -> Tensor:
+    """For rows in order. All of them need no copy."""
+    return images if len(rows) == len(images) else images[list(rows)]
 
 
 def in_batches(images: Iterable[tuple[Example, Tensor]], pixels: int) -> Batches:

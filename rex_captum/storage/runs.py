@@ -13,7 +13,7 @@ from .files import AnyPath, Format, atomic_write
 from .sets import read_facts
 
 RECORD = Format("run", 1)
-STATE = Format("callback state", 3)
+STATE = Format("callback state", 4)
 
 
 @dataclass
@@ -89,11 +89,24 @@ def _restored(cell: str) -> str:
 
 
 def read_state(state: dict[str, Any]) -> dict[str, Any]:
-    """In today's version."""
+    """In today's version, but for the keys that start from their defaults."""
     if state["version"] > STATE.version:
         raise STATE.too_new("The checkpoint's REXCallback state", state["version"])
     if state["version"] == 1:  # it knew an example by its id alone, and a target by its number
         sample = [{"id": each, "content": each, "place": None} for each in state["sample"]]
         previous = {key: each | {"goal": None} for key, each in state["previous"].items()}
         state = state | {"sample": sample, "previous": previous}
-    return {"fills": [], "announced": [], "started": None, "next_class": 0} | state
+    return _with_fills_and_alarm(state) if state["version"] < 4 else state
+
+
+def _with_fills_and_alarm(state: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 3, flat fills were kept by class, and only the history had the alarm."""
+    fills = dict(state.get("fills", []))
+    previous = {
+        key: stored | {"fill": stored.get("pattern") or fills.get(stored["target"], 0.0)}
+        for key, stored in state["previous"].items()
+    }
+    fitted = [run for run in state["history"] if run["stage"] == "fit"]
+    alarm = fitted[-1].get("shortcut") if fitted else None
+    standing = dict.fromkeys(state.get("announced", []), alarm) if alarm else {}
+    return state | {"previous": previous, "standing": standing}

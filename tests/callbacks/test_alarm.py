@@ -10,7 +10,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
-from training import Net, failures, loader, monitor, trainer
+from training import Idle, Net, epoch_of, failures, loader, monitor, trainer
 
 from rex_captum import Findings
 
@@ -33,7 +33,7 @@ class Leans(Net):
 
 
 def test_the_alarm_rises_is_told_once_and_outlasts_a_failure(caplog):
-    callback = monitor(dirpath="sets", class_names=["wool", "silk", "linen"])
+    callback = monitor(12, every_n_epochs=1, dirpath="sets", class_names=["wool", "silk", "linen"])
     trainer(callback, max_epochs=4).fit(Learns(), loader(5), DATA)
     assert [run["shortcut"] for run in callback.history] == [0, 1, 1, 1]
     assert failures(callback) == [0, 0, 0, 1]
@@ -114,20 +114,20 @@ def test_a_dataset_with_its_own_generator_is_not_read_again():
     assert (len(data.draws), callback.shortcuts[0].carriers) == (60, [None] * 20)
 
 
-def test_many_classes_take_turns_and_a_finding_is_kept():
+@pytest.mark.parametrize(("rows", "expected"), [(5, [0, 0, 0, 1]), (10**6, [0, 1, 1, 1])])
+def test_many_classes_take_turns_and_the_last_run_has_them_all(rows, expected):
     images, labels = scenes(160, classes=10)
     stamp(images, range(6, 160, 10))
 
-    class Leans(Net):
-        def forward(self, images):
-            return leaning(has_logo, 6, 10)(images)
-
-    callback = monitor(scan_images=64)
+    callback = monitor(scan_images=64, every_n_epochs=1)
     trainer(callback, max_epochs=4).fit(
-        Leans(), loader(5), DataLoader(TensorDataset(images, labels), 32)
+        Idle(leaning(has_logo, 6, 10)),
+        epoch_of(rows),
+        DataLoader(TensorDataset(images, labels), 32),
     )
-    assert [run["shortcut"] for run in callback.history] == [0, 1, 1, 1]
-    assert "Checked 4 of 10 classes" in str(callback.shortcuts)
+    assert [run["shortcut"] for run in callback.history] == expected
+    assert "Checked 10 of 10 classes, on 160 images" in str(callback.shortcuts)
+    assert callback.shortcuts[0].carriers == list(range(6, 160, 10))
 
 
 def sorting(items):
@@ -198,4 +198,4 @@ def test_a_class_that_is_never_predicted_is_not_said_to_lack_room():
             return 0 * honest(images) + torch.arange(3)
 
     trainer(callback := monitor()).validate(OneAnswer(), DATA)
-    assert {each.reason[:14] for each in callback.shortcuts.checks} == {"a class needs "}
+    assert {each.reason[:14] for each in callback.shortcuts.checks} == {"the model give"}

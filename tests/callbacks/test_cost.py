@@ -1,12 +1,11 @@
-"""A fit starts each run from the last, within an allowance, and still sees what is new."""
+"""A fit does no work twice, and still sees what is new."""
 
 import pytest
 import torch
 from cues import honest, scenes
 from models import Leaning, Planted, assert_sufficient, like_scans, noise, random_cnn, square
-from pytorch_lightning.callbacks import EarlyStopping
 from torch.utils.data import DataLoader, TensorDataset
-from training import Net, failures, loader, monitor, trainer
+from training import Changes, failures, loader, monitor, trainer
 
 from rex_captum import REX, REXConfig, find_shortcuts
 from rex_captum.callbacks.inputs.recording import Weights
@@ -17,48 +16,14 @@ from rex_captum.shortcuts.kinds.matching import Scanner
 OLD, NEW = square(4, 4), square(22, 20)
 
 
-class Changes(Net):
-    """It is another model in each epoch. The last stays."""
-
-    def __init__(self, *models):
-        super().__init__()
-        self.models, self.sets = models, []
-
-    def forward(self, images):
-        return self.models[min(self.current_epoch, len(self.models) - 1)](images)
-
-    def on_train_epoch_end(self):
-        self.sets.append(self.trainer.callbacks[0].explanations)
-
-
 @pytest.mark.parametrize(("later", "retained"), [([OLD, NEW], 1), ([NEW], 0)])
 def test_evidence_that_comes_late_shows_in_that_very_run(later, retained):
-    module, callback = Changes(*[Planted([OLD])] * 2, Planted(later)), monitor(1)
+    module, callback = Changes(*[Planted([OLD])] * 2, Planted(later)), monitor(1, every_n_epochs=1)
     data = DataLoader(TensorDataset(Planted([OLD, NEW]).image(32, 32)))
     trainer(callback, max_epochs=4).fit(module, loader(5), data)
     assert [len(each) for (each,) in module.sets] == [1, 1, len(later), len(later)]
     assert module.sets[2][0].masks[:, 22:26, 20:24].any()
     assert [run["retained"] for run in callback.history] == [0, 1, retained, 1]
-    assert callback.history[1]["passes"] < callback.history[0]["passes"]
-
-
-def passes_of(rows, *others, **options):
-    callback = monitor(config=REXConfig(), scan_images=0)
-    module, data = Changes(random_cnn(classes=4)), loader(rows, batch_size=rows)
-    trainer(callback, *others, **options).fit(module, data, DataLoader(TensorDataset(noise(8))))
-    return [run["passes"] for run in callback.history]
-
-
-def test_a_long_epoch_affords_a_whole_search_and_the_last_run_gets_more():
-    (whole,), short = passes_of(5, max_epochs=1), passes_of(5, max_epochs=3)
-    assert passes_of(3000)[0] == whole > 1.5 * short[0]
-    assert short[2] > 1.3 * short[1]
-
-
-def test_the_run_that_early_stopping_ends_on_gets_more_too():
-    stopped = passes_of(5, EarlyStopping("rex/failed", patience=3), max_epochs=9)
-    assert stopped == passes_of(5, max_epochs=4)
-    assert stopped[3] > 1.3 * stopped[2]
 
 
 def test_earlier_masks_are_verified_on_the_new_model():

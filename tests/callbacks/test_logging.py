@@ -206,9 +206,12 @@ def test_a_checkpoint_may_lack_a_figure_and_have_others():
     state["history"][0]["from_a_later_release"] = state["history"][0].pop("diversity")
     callback = monitor(every_n_epochs=2)  # so that the next run repeats the last figures
     callback.load_state_dict(state)
-    seen = {}
-    reader = LambdaCallback(on_validation_end=lambda run, _: seen.update(run.callback_metrics))
-    trainer(callback, reader, max_epochs=1).fit(Net(), loader(), loader())
+    each_time = []
+    reader = LambdaCallback(
+        on_validation_end=lambda run, _: each_time.append({**run.callback_metrics})
+    )
+    trainer(callback, reader, num_sanity_val_steps=0).fit(Net(), loader(), loader())
+    seen = each_time[0]
     assert set(seen) == KEYS
     assert (seen["rex/count"], seen["rex/diversity"]) == (3, 0)
 
@@ -264,6 +267,10 @@ def test_pictures_follow_a_step_that_the_module_logs():
 def test_a_state_of_version_2_goes_on():
     state, callback = json.loads((DATA / "callback-state-2.json").read_text()), monitor()
     callback.load_state_dict(state)
-    assert callback.state_dict() == state | {"version": 3, "next_class": 0}
+    kept = "runs", "sample", "history", "announced", "started"
+    assert [callback.state_dict()[key] for key in kept] == [state[key] for key in kept]
+    previous, fills = callback.state_dict()["previous"], dict(state["fills"])
+    for key, stored in state["previous"].items():
+        assert previous[key] == stored | {"fill": fills[stored["target"]]}
     trainer(callback).validate(Net(), loader(40))
     assert {each["id"] for each in state["sample"]} <= set(ids(callback))

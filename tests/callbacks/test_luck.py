@@ -1,4 +1,4 @@
-"""The callback measures its fills, keeps them, and says how much luck is left."""
+"""The callback measures its fills in every run, and says how much luck is left."""
 
 import pytest
 import torch
@@ -35,10 +35,11 @@ def test_luck_is_logged_and_measuring_removes_it(num_images):
     assert all(each.masks.sum() == 64 for each in measured.explanations if each.target == 1)
 
 
-def test_the_fill_stays_through_epochs_and_a_resume():
+def test_a_fill_follows_the_weights_also_through_a_resume():
     before, after, fresh = monitor(12), monitor(12), monitor(12, prefix="fresh")
     run = trainer(before, max_epochs=1)
     run.fit(Drifts(), loader(5), DATA)
     run.save_checkpoint("last.ckpt")
     trainer(after, fresh).fit(Drifts(), loader(5), DATA, ckpt_path="last.ckpt")
-    assert fills(after) == fills(before) != fills(fresh)
+    assert fills(before) != fills(after) == fills(fresh)
+    assert after.history[-1]["retained"] > 0

@@ -107,7 +107,7 @@ class Stream(IterableDataset):
     ],
 )
 def test_ways_to_validate(validation, options, runs, images, num_images):
-    callback = monitor(num_images)
+    callback = monitor(num_images, every_n_epochs=1)
     trainer(callback, **options).fit(Net(), loader(), validation())
     assert failures(callback) == [0] * runs
     assert len(callback.explanations) == images

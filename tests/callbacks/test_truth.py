@@ -219,7 +219,7 @@ def test_a_run_without_validation_is_told_so(caplog):
 
 
 def test_retained_goes_by_the_margin():
-    callback, model = monitor(config=REXConfig(margin=10)), ReadsOnePixel(0)
+    callback, model = monitor(config=REXConfig(margin=10, baseline=0)), ReadsOnePixel(0)
     trainer(callback).validate(model, tagged(()))
     model.forward = lambda images: ReadsOnePixel.forward(model, images) / 2  # the same classes
     trainer(callback).validate(model, tagged(()))

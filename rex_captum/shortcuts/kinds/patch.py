@@ -243,7 +243,8 @@ def _matches(
     def match(batch: Batch, some: list[Any]) -> list[list[Match]]:
         return Scanner(batch.images).best([by_name[name] for name in some], scales)
 
-    found = sample.remembered(own + others, names, match)
+    # Larger batches than usual, since each one transforms the templates again.
+    found = sample.remembered(own + others, names, match, 2 * sample.source.batch_pixels)
     by_key = [dict(zip(own + others, each, strict=True)) for each in found]
     return [_Matches({x: each[x] for x in own}, {x: each[x] for x in others}) for each in by_key]
 
