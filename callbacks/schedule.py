@@ -12,7 +12,7 @@ from .state import Memory
 
 PASSES_IN_A_STEP = 3  # for each image: one forward, and a backward that costs two
 # How many times a run's passes the training must cost before the next run, and the next search.
-TRAINING_PER_RUN, TRAINING_PER_SEARCH = 4, 16
+TRAINING_PER_RUN, TRAINING_PER_SEARCH = 4, 32
 
 
 def training_passes(trainer: Any, batch: Any) -> int:
