@@ -226,8 +226,8 @@ def test_a_folder_chooses_each_fill_once(explain, monkeypatch):
     explain()
     (path,) = Path("out").glob("red*.npz")
     red = ExplanationSet.load(path)
-    replace(red, fill=torch.full_like(red.fill, -0.125)).save(path)  # as no measuring would choose
+    replace(red, fill=torch.full_like(red.fill, 1.125)).save(path)  # as no measuring would choose
     with Image.open("photos/red.png") as image:
         image.rotate(90).save("photos/turned.png")
     explain()
-    assert ExplanationSet.load(next(Path("out").glob("turned*.npz"))).flat_fill == -0.125
+    assert ExplanationSet.load(next(Path("out").glob("turned*.npz"))).flat_fill == 1.125
