@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytorch_lightning
 import torch
 
-from rex_captum import ExplanationSet, Findings
+from rex_captum import Concepts, ExplanationSet, Findings
 from rex_captum.config import checked_config
 from rex_captum.engine import random_state_kept
 from rex_captum.loading.batches import AmbiguousBatch, split_batch
@@ -72,7 +72,7 @@ class REXCallback(Options, _Callback):
         super().__post_init__()
         self._memory, self._cache, self._handover = Memory(), Cache(), Handover()
         self._explanations: list[ExplanationSet] = []
-        self._shortcuts = Findings()
+        self._shortcuts, self._concepts = Findings(), Concepts()
         self._recorder: Recorder | None = None
         self._run: Run | None = None
         self._logged_step = 0  # of the latest validation's scalars
@@ -90,6 +90,12 @@ class REXCallback(Options, _Callback):
         """What the latest run confirmed, strongest first."""
         self._take_over()
         return self._shortcuts
+
+    @property
+    def concepts(self) -> Concepts:
+        """Those of the latest run's sample, on the first process."""
+        self._take_over()
+        return self._concepts
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -124,16 +130,17 @@ class REXCallback(Options, _Callback):
             goes_on = trainer.global_step > 0 and self._fitted == id(pl_module)
             if not (goes_on or self._is_loaded):
                 self._memory = self._memory.for_new_fit()
-                self._explanations, self._shortcuts = [], Findings()
+                self._explanations, self._shortcuts, self._concepts = [], Findings(), Concepts()
             self._fitted = id(pl_module)
         self._cache = Cache(checked_subjects(self.subjects))
-        self._cache.subjects.waits = stage != "fit"  # a download must not hold up a training
+        self._cache.subjects.looks.waits = stage != "fit"  # no download holds up a training
         self._run = None
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._recorder, self._run, self._cache = None, None, Cache()
         self._is_loaded = False
-        self._handover.put(trainer, self._memory.to_state(), self._explanations, self._shortcuts)
+        results = self._explanations, self._shortcuts, self._concepts
+        self._handover.put(trainer, self._memory.to_state(), *results)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.enable_validation and trainer.is_global_zero:
@@ -246,6 +253,7 @@ class REXCallback(Options, _Callback):
 
     def _take_results(self, run: Run, trainer: Any) -> None:
         self._explanations, self._shortcuts = list(run.explanations.sets.values()), run.findings
+        self._concepts = run.concepts
         for message in news_of(run, self._memory, self._cache):
             if trainer.is_global_zero:
                 _log.warning("REXCallback %s", message)
@@ -262,7 +270,7 @@ class REXCallback(Options, _Callback):
 
     def _take_over(self) -> None:
         if (left := self._handover.take()) is not None:
-            state, self._explanations, self._shortcuts = left
+            state, self._explanations, self._shortcuts, self._concepts = left
             self._memory, self._is_loaded = Memory.from_state(state), False
 
     @contextmanager

@@ -32,6 +32,7 @@ FIGURES = {
     "area": Scalar(1.0, metrics.ExplanationArea),
     "outside": Scalar(1.0, metrics.OutsideShare, is_optional=True),
     "diversity": Scalar(0.0, metrics.ExplanationDiversity),
+    "concepts": Scalar(0.0, is_optional=True),
     "passes": Scalar(0.0, metrics.ModelPasses),
     "hotspot": Scalar(1.0, metrics.Hotspot),
     "hotspot_worst_class": Scalar(1.0),

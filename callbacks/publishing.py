@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.image import imsave
 
-from rex_captum import ExplanationSet, Findings, plotting
+from rex_captum import Concepts, ExplanationSet, Findings, plotting
 from rex_captum.storage import atomic_write, claim_folder
 
 from .figures import Tally
@@ -23,7 +23,11 @@ SHOW_PICTURES = {"TensorBoardLogger", "WandbLogger", "MLFlowLogger"}
 
 
 def pictures_of(
-    tally: Tally, sets: Sequence[ExplanationSet], names: Mapping[int, str], shortcuts: Findings
+    tally: Tally,
+    sets: Sequence[ExplanationSet],
+    names: Mapping[int, str],
+    shortcuts: Findings,
+    concepts: Concepts,
 ) -> dict[str, np.ndarray]:
     by_class = defaultdict(list)
     for each in sets:
@@ -37,6 +41,8 @@ def pictures_of(
         card = sorted(by_class[target], key=lambda each: (each is not first, not each.is_mistake))
         name = re.sub(r"\W+", "_", f"{target} {names.get(target, '')}"[:40]).strip("_")
         figures[f"explanations/{name}"] = plotting.plot_card(card)
+        if (own := concepts.of(target)).classes:
+            figures[f"concepts/{name}"] = own.plot()
 
     maps = tally.by_class.class_maps()
     commonest = sorted(maps, key=lambda target: (-maps[target][0], -maps[target][1].max()))

@@ -1,4 +1,4 @@
-"""One run of the callback: collect, explain, audit, measure and publish."""
+"""One run of the callback: collect, explain, group, audit, measure and publish."""
 
 import os
 import time
@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from rex_captum import ExplanationSet, Findings, shortcuts
+from rex_captum.concepts import Concepts, by_class, group_classes
 from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
 from rex_captum.storage import Record, summed
@@ -53,7 +54,7 @@ class Run:
         self._record.training = self._origin | {"started": memory.started}
         self.collection = Collection(trainer, self._classifier, memory, cache, schedule.may_be_last)
         self.explanations = Explanations(trainer, self._classifier, self._origin | model)
-        self.findings, self.seconds = Findings(), 0.0
+        self.findings, self.concepts, self.seconds = Findings(), Concepts(), 0.0
         self.has_sought = self.lacks_full_search = False
         self.figures: dict[str, float] = {}
         self.pictures: dict[str, Any] = {}
@@ -121,6 +122,8 @@ class Run:
                 with self._stage("explain"):
                     self.explanations.settle(sample)
                     self.figures |= self.explanations.tally.figures()
+                with self._stage("group"):
+                    self.figures |= gather(trainer, self._group)[0]
                 with self._stage("audit"):
                     self._audit(seeks, is_last)
                 with self._stage("measure"):
@@ -161,6 +164,17 @@ class Run:
             yield
         except Exception as error:
             self.failures[name] = describe(error)
+
+    def _group(self) -> dict[str, float]:
+        """Only the first process has the concepts, and it gives their figure."""
+        if not self._trainer.is_global_zero:
+            return {}
+        rows = {candidate.id: candidate.index for candidate in self.collection.sample.candidates}
+        sets = [(rows.get(x.origin["image"]), x) for x in self.explanations.sets.values()]
+        looks, device = self._cache.subjects.looks, self._classifier.module.device
+        self.concepts = group_classes(by_class(sets), looks, self._options.normalisation, device)
+        grouped = len(self.concepts.classes)
+        return {"concepts": len(self.concepts) / grouped} if grouped else {}
 
     def _audit(self, seeks: bool, is_last: bool) -> None:
         collection, memory, known = self.collection, self._memory, self._cache.shortcuts
@@ -230,11 +244,14 @@ class Run:
         if not self._trainer.is_global_zero:
             return
         if sets := list(explained.sets.values()):
-            self.pictures = publishing.pictures_of(explained.tally, sets, names, self.findings)
+            self.pictures = publishing.pictures_of(
+                explained.tally, sets, names, self.findings, self.concepts
+            )
         self._folder = self._folder or self._new_folder()
         if folder := self._folder:
             for key, each in () if self._explains_all else explained.sets.items():
                 folder.save_set(key, each)
+            folder.save_concepts(self.concepts)
             if self.findings.images:
                 folder.save_findings(self.findings, record)
             pairs = self.collection.counts.elements()

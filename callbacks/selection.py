@@ -44,10 +44,6 @@ class Candidate(Example):
         return self.label or 0, self.loader
 
     @property
-    def is_mistake(self) -> bool:
-        return None not in (self.label, self.prediction) and self.label != self.prediction
-
-    @property
     def rank(self) -> tuple[Any, ...]:
         return self.id, self.is_stale, self.group, self.content, self.position or (), self.key
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from rex_captum import ExplanationSet, Findings
+from rex_captum import Concepts, ExplanationSet, Findings
 from rex_captum.engine import Pattern
 from rex_captum.shortcuts import Shortcut, Subjects
 from rex_captum.storage import STATE, atomic_write, pack_bits, read_state, unpack_bits
@@ -127,26 +127,33 @@ class Handover:
         self._is_in_worker = "_MultiProcessingLauncher" in kinds_of(trainer.strategy.launcher)
 
     def put(
-        self, trainer: Any, state: dict[str, Any], sets: list[ExplanationSet], findings: Findings
+        self,
+        trainer: Any,
+        state: dict[str, Any],
+        sets: list[ExplanationSet],
+        findings: Findings,
+        concepts: Concepts,
     ) -> None:
         if self._is_in_worker and trainer.local_rank == 0:
             self._folder.mkdir(0o700, exist_ok=True)
             for number, each in enumerate(sets):
                 each.save(self._folder / str(number))
             findings.save(self._folder / "findings")
+            concepts.save(self._folder / "concepts")
             with atomic_write(self._folder / "state") as file:
                 file.write(json.dumps([state, len(sets)]).encode())
 
-    def take(self) -> tuple[dict[str, Any], list[ExplanationSet], Findings] | None:
+    def take(self) -> tuple[dict[str, Any], list[ExplanationSet], Findings, Concepts] | None:
         """What a worker left. A later worker, which a fork gives no news, may read it too."""
         if self._is_in_worker or not (self._folder / "state").exists():
             return None
         state, count = json.loads((self._folder / "state").read_bytes())
         sets = [ExplanationSet.load(self._folder / str(number)) for number in range(count)]
         findings = Findings.load(self._folder / "findings")
+        concepts = Concepts.load(self._folder / "concepts")
         if multiprocessing.parent_process() is None:
             shutil.rmtree(self._folder)
-        return state, sets, findings
+        return state, sets, findings, concepts
 
 
 def _remove(folder: Path, owner: int) -> None:

@@ -10,6 +10,8 @@ __path__ = extend_path(__path__, __name__)
 if TYPE_CHECKING:
     from . import behavior, meaningful, metrics, plotting, removal, summaries, targets
     from .auditing import audit
+    from .concept_search import find_concepts
+    from .concepts import Concept, Concepts, group_concepts
     from .config import REXConfig
     from .methods import REX, RemovalAttribution
     from .results import ExplanationSet, Sets, Status, Verification
@@ -20,12 +22,15 @@ _CLASSES_AND_FUNCTIONS = {
     "results": ["ExplanationSet", "Sets", "Status", "Verification"],
     "methods": ["REX", "RemovalAttribution"],
     "shortcuts": ["Findings", "Shortcut", "find_shortcuts"],
+    "concepts": ["Concept", "Concepts", "group_concepts"],
+    "concept_search": ["find_concepts"],
     "auditing": ["audit"],
 }
 __all__ = [
-    "REX", "ExplanationSet", "Findings", "REXConfig", "RemovalAttribution", "Sets", "Shortcut",
-    "Status", "Verification", "audit", "behavior", "find_shortcuts", "meaningful", "metrics",
-    "plotting", "removal", "summaries", "targets",
+    "REX", "Concept", "Concepts", "ExplanationSet", "Findings", "REXConfig", "RemovalAttribution",
+    "Sets", "Shortcut", "Status", "Verification", "audit", "behavior", "find_concepts",
+    "find_shortcuts", "group_concepts", "meaningful", "metrics", "plotting", "removal", "summaries",
+    "targets",
 ]  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from . import shortcuts
+from .concepts import PER_CLASS, by_class, group_classes, with_mistakes
 from .config import REXConfig, checked_count
 from .engine import REFERENCE_IMAGES, checked_once, random_state_kept
 from .folder import RunFolder, claim, write_table
@@ -20,7 +21,7 @@ from .results import ExplanationSet
 from .shortcuts import Findings, Source
 from .storage import Record, summed
 
-EXPLAINED_CLASSES, EXPLAINED_IN_CLASS = 16, 6
+EXPLAINED, EXPLAINED_CLASSES = 96, 16
 
 
 def audit(
@@ -36,14 +37,15 @@ def audit(
     """Finds shortcuts, explains some images, and writes `out/report.html`.
 
     Args:
-        num_images: How many to explain. By default six of each class, for up to 16 classes.
+        num_images: How many to explain. By default 96, shared by up to 16 classes, and at most 24
+            of one.
         overwrite: Replace an earlier audit in `out`, once this one is ready.
         options: Those of `find_shortcuts`.
     """
     count, folder = checked_count("num_images", num_images), RunFolder(out)
     source = shortcuts.DataSource(model, data, config, **options)
     with folder.locked(), random_state_kept(source.device), checked_once():
-        claim(folder.carriers, folder.findings, folder.record_file, folder.report)
+        claim(folder.carriers, folder.findings, folder.concepts, folder.record_file, folder.report)
         earlier = folder.set_keys()
         if earlier and (not overwrite or folder.load_record().model.get("door") != "Python"):
             raise FileExistsError(
@@ -55,14 +57,19 @@ def audit(
         record = Record(model={"model": name, "door": "Python"}, settings=asdict(source.config))
         luck = summed(pair for each in sets.values() for pair in each.origin["luck"].items())
         record.totals = {"sets": len(sets), "luck": luck}
+        classes = by_class((int(key), found) for key, found in sets.items())
+        looks = source.subjects.looks
+        concepts = group_classes(classes, looks, source.normalisation, source.device)
         save_audit(findings, folder, record, {})
+        folder.save_concepts(concepts)
         for key, each in sets.items():
             folder.save_set(key, each)
         folder.save_record(replace(record, findings=record.findings[:1]))
         # Only now that all is saved does the earlier audit go.
         for key in set(earlier) - sets.keys():
             folder.remove_set(key)
-        folder.remove_outputs(but=[folder.record_file, folder.findings, folder.carriers])
+        kept = folder.record_file, folder.findings, folder.carriers, folder.concepts
+        folder.remove_outputs(but=kept)
     write_report([folder.path])
     return findings
 
@@ -84,16 +91,19 @@ def _explained(source: Source, keys: list[int], model: str) -> Iterator[tuple[st
 
 def to_explain(source: Source, findings: Findings, count: int | None) -> list[int]:
     """The classes in turn: those with a shortcut, and then the commonest."""
-    by_class = defaultdict(list)
-    for key, target in source.predictions.items():
-        by_class[target].append(key)
+    given = defaultdict(list)
+    for example in source.classified_so_far.values():
+        given[example.prediction].append(example)
     suspected = {each.target for each in findings}
-    order = sorted(by_class, key=lambda target: (target not in suspected, -len(by_class[target])))
-    lists = [by_class[target] for target in order]
+    order = sorted(given, key=lambda target: (target not in suspected, -len(given[target])))
     if count is None:
-        return [key for some in lists[:EXPLAINED_CLASSES] for key in some[:EXPLAINED_IN_CLASS]]
+        order = order[:EXPLAINED_CLASSES]
+        share = min(EXPLAINED // len(order), PER_CLASS)
+        chosen = (with_mistakes(given[target], lambda x: x.is_mistake, share) for target in order)
+        return [example.key for some in chosen for example in some]
+    lists = [[example.key for example in given[target]] for target in order]
     in_turn = [key for keys in zip_longest(*lists) for key in keys if key is not None]
-    return (in_turn + [key for key in source.keys if key not in source.predictions])[:count]
+    return (in_turn + [key for key in source.keys if key not in source.classified_so_far])[:count]
 
 
 def save_audit(

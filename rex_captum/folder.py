@@ -14,6 +14,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from PIL.PngImagePlugin import PngImageFile
 
+from .concepts import Concepts
 from .loading.image_files import PICTURE_SUFFIX
 from .results import ExplanationSet
 from .shortcuts import Findings
@@ -39,7 +40,7 @@ class RunFolder:
         self.record_file, self.report = self.path / "run.json", self.path / "report.html"
         self.summary, self.carriers = self.path / "summary.csv", self.path / "carriers.csv"
         self.findings, self.masks = self.path / "shortcuts.npz", self.path / "masks"
-        self.mask_table = self.masks / "masks.csv"
+        self.concepts, self.mask_table = self.path / "concepts.npz", self.masks / "masks.csv"
 
     @staticmethod
     def under(top: Path) -> list["RunFolder"]:
@@ -86,6 +87,16 @@ class RunFolder:
         findings.save(f"{self._root}/{self.findings.name}")
         record.findings = list(dict.fromkeys([self.findings.name, *record.findings]))
 
+    def load_concepts(self) -> Concepts:
+        return Concepts.load(self.concepts) if is_ours(self.concepts) else Concepts()
+
+    def save_concepts(self, concepts: Concepts) -> None:
+        """Those of the sets that are here now."""
+        if concepts.classes:
+            concepts.save(f"{self._root}/{self.concepts.name}")
+        else:
+            discard(self.concepts)
+
     def set_findings_aside(self, record: Record) -> None:
         """Copies the latest audit's files to numbered ones, so that another may follow."""
         for number in count(1):
@@ -104,7 +115,8 @@ class RunFolder:
         """All that was made from sets which are gone, or by their model."""
         self.remove_masks()
         findings = [*self.path.glob("shortcuts*.npz"), *self.path.glob("carriers*.csv")]
-        discard(*{self.report, self.summary, self.record_file, *findings}.difference(but))
+        made = {self.report, self.summary, self.record_file, self.concepts, *findings}
+        discard(*made.difference(but))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

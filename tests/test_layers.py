@@ -12,10 +12,10 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = (
     "version config search storage engine locations normalisation drawing loading plotting targets "
-    "removal behavior summaries results methods shortcuts folder meaningful metrics report "
-    "auditing callbacks cli"
+    "removal behavior summaries results methods concepts shortcuts concept_search folder "
+    "meaningful metrics report auditing callbacks cli"
 ).split()
-CORE = {"search", "storage", "engine", "drawing", "methods", "shortcuts"}
+CORE = {"search", "storage", "engine", "drawing", "methods", "concepts", "shortcuts"}
 FILES = {
     path: ("rex_captum", *path.relative_to(base).with_suffix("").parts)
     for base, folder in ((ROOT / "rex_captum", "."), (ROOT, "callbacks"))

@@ -19,6 +19,7 @@ from rex_captum.loading.subject_files import SubjectFiles
 from rex_captum.normalisation import Normalisation
 from rex_captum.report import write_report
 
+from .concepts import update_concepts
 from .explain import opened
 from .photos import Photos, tell
 
@@ -76,6 +77,8 @@ def audit(subjects: str | None, num_images: int | None, **options: Any) -> int:
             raise ValueError(f"No image could be explained, so {out} stays as it was.\n{findings}")
         labels = {printable(path): photos.names[each] for path, each in photos.truths.items()}
         save_audit(findings, results.folder, results.record, labels)
+        if (concepts := update_concepts(results, source.subjects.looks)).classes:
+            print(f"\n{concepts}")
     print(f"\n{findings}\nSee {write_report([out])[0]}")
     return int(bool(run.tally["failed"]))
 

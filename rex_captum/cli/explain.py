@@ -14,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from rex_captum import ExplanationSet, Findings, Status
+from rex_captum.concepts import Looks
 from rex_captum.engine import checked_once
 from rex_captum.folder import RunFolder
 from rex_captum.loading.framing import Framing
@@ -22,6 +23,7 @@ from rex_captum.loading.images import decode_image
 from rex_captum.methods import Explainer, each_or_error
 from rex_captum.targets.boxes import THRESHOLD
 
+from .concepts import update_concepts
 from .photos import Photos, tell
 from .recipe import Recipe
 from .results import ImageFile, Result, Results, digest_of, match
@@ -42,6 +44,8 @@ def explain(**options: Any) -> int:
     """Explain what is not done yet, and return the exit status. The options are `opened`'s."""
     with opened(**options) as run:
         run.explain(run.reuse(run.read()))
+        if (concepts := update_concepts(run.results, Looks())).classes:
+            print(concepts)
         if doubt := Findings(accuracy=run.results.accuracy).doubt:
             print(doubt, file=sys.stderr)
     explained, done, failed = (run.tally[key] for key in ("explained", "done", "failed"))

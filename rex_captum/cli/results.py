@@ -48,10 +48,11 @@ class Results:
 
     def __init__(self, folder: RunFolder, recipe: Recipe, photos: Photos, overwrite: bool) -> None:
         self.folder, self.recipe, self.photos, self.overwrite = folder, recipe, photos, overwrite
-        claim(folder.summary, folder.record_file)
+        claim(folder.summary, folder.record_file, folder.concepts)
         self.record, found = folder.load_record(), photos.found
         self.by_key: dict[str, Result] = {}
         self.fills: dict[int, float] = {}  # by class, so that a folder chooses each once
+        self.has_changed = False
         self._outdated: set[str] = set()
         self._loose: set[str] = set()  # some of an image's boxes, which is then explained again
         self._failures: dict[str, dict[str, Any]] = {}  # by place
@@ -79,7 +80,7 @@ class Results:
         self, file: ImageFile, sets: Sequence[ExplanationSet], own: Result | None
     ) -> list[ExplanationSet]:
         """Save the sets as the result of `file`, in place of its `own` earlier one."""
-        folder = self.folder
+        folder, self.has_changed = self.folder, True
         for key in [each for each in self._loose if each.startswith(_key(file.place))]:
             self._loose.remove(key)
             folder.remove_set(key)

@@ -37,6 +37,10 @@ class Example:
     prediction: int | None = None
     numbers: Sequence[int] = ()
 
+    @property
+    def is_mistake(self) -> bool:
+        return None not in (self.label, self.prediction) and self.label != self.prediction
+
     def labelled(self, label: int | None) -> "Example":
         return self if label is None else replace(self, label=label, numbers=())
 

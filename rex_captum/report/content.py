@@ -41,6 +41,8 @@ def gather(folders: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
             snapshot.record = found[path].load_record()
             failures += snapshot.record.failures
             snapshot.audits = found[path].load_findings(snapshot.record)
+        with _noting(unread):
+            snapshot.concepts = found[path].load_concepts()
     names = short_names(each["file"] for each in failures)
     failed = [f"{names[x['file']]}: {x['error'] or 'nothing is detected'}" for x in failures]
     content = {

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rex_captum import ExplanationSet, Findings, Shortcut, targets
+from rex_captum import Concept, Concepts, ExplanationSet, Findings, Shortcut, targets
 from rex_captum.drawing import heat_picture, short_names, without_folders
+from rex_captum.loading.datasets import fingerprints
 from rex_captum.locations import bins_as_picture
 from rex_captum.metrics import WorstClassHotspot
 from rex_captum.normalisation import AS_PIXELS
@@ -27,7 +28,9 @@ class Snapshot:
         self.album = album
         self.record = Record()
         self.audits: list[Findings] = []  # the latest first
+        self.concepts = Concepts()
         self.sets: list[dict[str, Any]] = []
+        self._numbers: dict[tuple[str, int], int] = {}  # of the sets, by pixels and class
         self._classes: dict[str, _Class] = defaultdict(_Class)
         self._copies: dict[str, dict[str | None, str]] = defaultdict(dict)
         self._weights: set[str | None] = set()
@@ -37,7 +40,8 @@ class Snapshot:
         copies = self._copies[image]  # of one photo, under other names
         copies.setdefault(each.name, f"{image}~{len(copies) + 1}" if copies else image)
         facts = {"name": name, "image": copies[each.name], "id": each.origin.get("image")}
-        self.sets.append(entry_of(each, self.album) | facts)
+        self._numbers.setdefault((fingerprints(each.image[None])[0], each.target), len(self.sets))
+        self.sets.append(entry_of(each, self.album) | facts | {"number": len(self.sets)})
         self._weights.add(each.origin.get("model_sha256"))
         self._classes[each.target_name].add(each)
         if each.true_target is not None and each.is_prediction:
@@ -62,6 +66,7 @@ class Snapshot:
             "title": epoch_in(self.record.training),
             "sets": [each | {"name": names[each["name"]]} for each in surest_first],
             "classes": [self._class(label, each) for label, each in self._classes.items()],
+            "conceptNotes": list(map(without_folders, self.concepts.notes)),
             "checked": latest[0].checked if latest else clean,
             "doubt": latest[0].doubt if latest else None,
             "notes": [note for each in latest for note in each.notes],
@@ -88,7 +93,16 @@ class Snapshot:
             shares = each.hotspot.class_maps()[0][1].sqrt()
             picture = heat_picture(bins_as_picture(shares, each.dimensions))
             row["leans"] = {"share": share, "map": self.album.add(picture)}
+        for tally in (own := self.concepts.of(each.target)).classes:
+            row |= {"restsOn": own.summary(tally), "concepts": list(map(self._concept, own))}
         return row
+
+    def _concept(self, concept: Concept) -> dict[str, Any]:
+        """A member is the number of a set, and of an explanation in it."""
+        numbers = [self._numbers.get((x.fingerprint, concept.target)) for x in concept.provenance]
+        pairs = zip(numbers, concept.provenance, strict=True)
+        members = [[number, each.number] for number, each in pairs if number is not None]
+        return {"title": f"Concept {concept.number} {concept.facts}", "members": members}
 
     def _thumbnail(self, pixels: Tensor | None) -> int | None:
         if pixels is None:

@@ -17,7 +17,7 @@ from ..loading.datasets import fingerprints
 from ..storage import pack_bits, unpack_bits
 from .kinds import Cue
 from .sample import Batch, Sample
-from .sources import PIXELS_AT_ONCE, Batches, DataSource, in_batches
+from .sources import Batches, DataSource, in_batches
 from .subjects import SubjectsByRow
 
 RATE = 0.5  # at which every class gets a cue
@@ -151,7 +151,7 @@ class TrainingSource(DataSource):
             )
 
     def classified(self, keys: Sequence[int]) -> Batches:
-        for some, images in in_batches(self.read(keys), PIXELS_AT_ONCE):
+        for some, images in self.batches(keys):
             labels = [self.labels[each.key] for each in some]
             pairs = zip(some, labels, strict=True)
             yield [replace(each, label=label, prediction=label) for each, label in pairs], images

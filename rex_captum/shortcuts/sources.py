@@ -35,7 +35,7 @@ class Source(ABC):
         keys: Those of all examples that can be given to the model.
         room: How many images may be held at once.
         classes: How many the model has, once it has answered.
-        predictions: By key, those that it has given.
+        classified_so_far: By key, the examples that it has answered for.
         changes: The user's own cues, by name.
         names: Of the classes that have one.
         normalisation: That of the images, if the user has given it.
@@ -52,14 +52,14 @@ class Source(ABC):
     changes: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     names: Mapping[int, str] = field(default_factory=dict)
     normalisation: Normalisation | None = None
-    predictions: dict[int, int] = field(default_factory=dict)
+    classified_so_far: dict[int, Example] = field(default_factory=dict)
     measures: dict[object, Any] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
 
     def __post_init__(self) -> None:
         if self.config.multilabel:
             raise ValueError(
-                "Shortcuts are sought in classes that compete, so not with multilabel."
+                "Shortcuts and concepts are sought in classes that compete, so not with multilabel."
             )
 
     @property
@@ -83,6 +83,9 @@ class Source(ABC):
     @abstractmethod
     def read(self, keys: Sequence[int]) -> Examples:
         """Those of the examples that this process has."""
+
+    def batches(self, keys: Sequence[int]) -> Batches:
+        return in_batches(self.read(keys), PIXELS_AT_ONCE)
 
     def scan(self) -> Examples:
         """All of this process's images that carriers are sought in."""
@@ -126,7 +129,7 @@ class Source(ABC):
     def classified(self, keys: Sequence[int]) -> Batches:
         """Batches with predictions, without the images that the model fails on, unless all do."""
         errors, has_worked = [], False
-        for examples, images in in_batches(self.read(keys), PIXELS_AT_ONCE):
+        for examples, images in self.batches(keys):
             rows = [row for row, each in enumerate(examples) if each.prediction is None]
             answers = self.answers(_rows_of(images, rows), [examples[row].key for row in rows])
             for row, answer in zip(rows, answers, strict=True):
@@ -136,14 +139,11 @@ class Source(ABC):
                     examples[row] = replace(examples[row], prediction=int(answer.argmax()))
                     self.classes = len(answer)
             numbers, predictions = [x.numbers for x in examples], [x.prediction for x in examples]
-            known = {row: each for row, each in enumerate(predictions) if each is not None}
-            self.predictions |= {examples[row].key: each for row, each in known.items()}
-            if known:
+            if known := [row for row, each in enumerate(predictions) if each is not None]:
                 has_worked, labels = True, self._labels.labels(numbers, predictions, self.classes)
-                yield (
-                    [examples[row].labelled(labels[row]) for row in known],
-                    _rows_of(images, list(known)),
-                )
+                labelled = [examples[row].labelled(labels[row]) for row in known]
+                self.classified_so_far |= {example.key: example for example in labelled}
+                yield labelled, _rows_of(images, known)
         if errors and not has_worked:
             raise errors[0]
 
@@ -181,7 +181,7 @@ class DataSource(Source):
             for example, image in self._rows.read(keys):
                 if image.ndim != 3 or not image.is_floating_point():
                     raise ValueError(
-                        "Shortcuts are sought in float images (N, C, H, W), prepared as the model "
+                        "This needs float images (N, C, H, W), prepared as the model "
                         f"takes them, and one is {image.dtype} of shape {tuple(image.shape)}."
                     )
                 yield example, plain(image).detach()[None].movedim(self.axis, 1)[0]

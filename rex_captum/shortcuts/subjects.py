@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ..concepts import Looks
 from ..loading.datasets import fingerprints
-from . import dino
+from .segmenting import subject_masks
 
-LEAST_PHOTO_SIDE = 64
 MOST_REMEMBERED = 2048
 GIVE_SUBJECTS = "Give masks or boxes as subjects"
 _FORMS = "subjects must be masks (N, H, W), boxes (N, 4), a function that gives either, or False."
@@ -22,13 +22,13 @@ class Subjects:
     Attributes:
         least_share: The share of images that must have one, for any to be trusted.
         is_strict: A mask that is in doubt counts as none.
-        waits: For a download, if one is needed.
+        looks: DINOv2's features, which serve concepts too.
     """
 
-    least_share, is_strict, waits = 0.0, True, True
+    least_share, is_strict = 0.0, True
 
-    def __init__(self, given: Any = None) -> None:
-        self._given = given
+    def __init__(self, given: Any = None, uses_dino: bool = True) -> None:
+        self._given, self.looks = given, Looks(uses_dino)
         self._known: dict[tuple[str, int | None], Tensor | None] = {}
 
     def obstacle(self, shape: Sequence[int]) -> str | None:
@@ -75,24 +75,20 @@ class DinoSubjects(Subjects):
     least_share = 0.5
 
     def obstacle(self, shape: Sequence[int]) -> str | None:
-        if shape[0] not in (1, 3) or min(shape[1:]) < LEAST_PHOTO_SIDE:
-            return f"the images are no photos of {LEAST_PHOTO_SIDE} pixels or more. {GIVE_SUBJECTS}"
-        if not (self.waits or dino.download().done()):
-            return "DINOv2, which finds the subjects, is still being fetched"
-        if error := dino.download().exception():
-            cause = str(error).partition("\n")[0].rstrip(".")
-            return f"DINOv2 could not be fetched ({cause}). {GIVE_SUBJECTS}, or go online once"
-        return None
+        obstacle = self.looks.obstacle(shape)
+        return obstacle and f"{obstacle}. {GIVE_SUBJECTS}"
 
     def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
-        return dino.subject_masks(pixels, self.is_strict)
+        return subject_masks(pixels, self.looks, self.is_strict)
 
 
 def checked_subjects(given: Any) -> Subjects:
     if given is None or given is True:
         return DinoSubjects()
-    if given is False or callable(given):
-        return Subjects(None if given is False else given)
+    if given is False:
+        return Subjects(uses_dino=False)
+    if callable(given):
+        return Subjects(given)
     if isinstance(given, str | dict) or not hasattr(given, "__getitem__") or not len(given):
         raise TypeError(f"{_FORMS} It is {given!r:.60}.")
     _as_mask(given[0], (1, 1))

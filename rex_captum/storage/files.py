@@ -69,6 +69,29 @@ class Format:
         )
 
 
+def without_arrays(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A header in which each array is only named, and the arrays by those names."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def named(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays[name := str(len(arrays))] = value
+            return {"array": name}
+        if isinstance(value, dict):
+            return {key: named(each) for key, each in value.items()}
+        return list(map(named, value)) if isinstance(value, list) else value
+
+    return named(content), arrays
+
+
+def with_arrays(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, dict) and value.keys() == {"array"}:
+        return arrays[value["array"]]
+    if isinstance(value, dict):
+        return {key: with_arrays(each, arrays) for key, each in value.items()}
+    return [with_arrays(each, arrays) for each in value] if isinstance(value, list) else value
+
+
 def is_url(path: AnyPath) -> bool:
     return "://" in os.fspath(path)
 

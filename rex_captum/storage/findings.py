@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .files import AnyPath, Format
+from .files import AnyPath, Format, with_arrays, without_arrays
 
 T = TypeVar("T")
 FORMAT = Format("list of findings", 2)
@@ -14,33 +14,17 @@ FACTS = ("images", "judged", "classes", "accuracy", "blank", "checks", "findings
 
 def write_findings(path: AnyPath, content: Mapping[str, Any]) -> None:
     """The `FACTS` are JSON, in which arrays may stand anywhere."""
-    arrays: dict[str, Any] = {}
-
-    def named(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[name := str(len(arrays))] = value
-            return {"array": name}
-        if isinstance(value, dict):
-            return {key: named(each) for key, each in value.items()}
-        return list(map(named, value)) if isinstance(value, list) else value
-
-    FORMAT.write(path, {name: named(content[name]) for name in FACTS}, arrays)
+    FORMAT.write(path, *without_arrays({name: content[name] for name in FACTS}))
 
 
 def read_findings(path: AnyPath, build: Callable[[dict[str, Any]], T]) -> T:
     """What `build` makes of the content, in today's version."""
 
     def joined(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> T:
-        def filled(value: Any) -> Any:
-            if isinstance(value, dict):
-                is_array = value.keys() == {"array"}
-                return arrays[value["array"]] if is_array else {k: filled(value[k]) for k in value}
-            return list(map(filled, value)) if isinstance(value, list) else value
-
         if header["version"] == 1:
             findings = [_from_version_1(x, arrays, at) for at, x in enumerate(header["findings"])]
             header = {"accuracy": {}, "blank": None, "checks": []} | header | {"findings": findings}
-        return build({name: filled(header[name]) for name in FACTS})
+        return build({name: with_arrays(header[name], arrays) for name in FACTS})
 
     return FORMAT.read(path, joined)
 

@@ -14,7 +14,8 @@ from torchvision.transforms.functional import to_tensor
 from training import Net, loader, monitor, trainer
 
 from rex_captum import Findings, find_shortcuts
-from rex_captum.shortcuts import dino
+from rex_captum.concepts import Looks, dino
+from rex_captum.shortcuts.segmenting import subject_masks
 
 BOX, CUED = (20, 20, 44, 44), list(range(1, 60, 2))
 BOXES = torch.tensor([BOX] * 60)
@@ -110,7 +111,7 @@ def test_a_fit_does_not_wait_for_the_download(monkeypatch, caplog):
 def test_offline_nothing_is_fetched(monkeypatch, caplog):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", "empty")
-    monkeypatch.setattr(dino, "download", dino.download.__wrapped__)
+    monkeypatch.setattr(dino, "download", dino._fetching.__wrapped__)
     assert "HF_HUB_OFFLINE is set" in str(find_shortcuts(by_subject, data()))
     assert "fetching" not in caplog.text
 
@@ -122,7 +123,7 @@ def test_dino_finds_a_subject_and_leaves_the_random_state():
     ground = 0.5 + 0.2 * avg_pool2d(noise(1, 128, 128), 3, 1, 1)
     ground[..., 24:104, 36:92] = to_tensor(portrait.resize((56, 80)))
     before = torch.get_rng_state()
-    (mask,) = dino.subject_masks(ground)
+    (mask,) = subject_masks(ground, Looks())
     assert mask[34:94, 46:82].float().mean() > 0.9
     assert mask.float().mean() < 0.4
     assert torch.equal(torch.get_rng_state(), before)

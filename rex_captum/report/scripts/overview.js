@@ -16,13 +16,29 @@ function classFacts({ accuracy, luck }, sets) {
   ].map((facts) => make("p", {}, facts.filter(Boolean).join(", ")));
 }
 
-function classRow(row, sets, snapshot) {
-  // Every image's smallest explanation comes before any image's second.
-  const crops = sets
+const cropLink = ({ set, each }) =>
+  link(toImage(set), { title: set.name, "aria-label": set.name, tabindex: -1 }, frame(() => crop(set, each)));
+
+// Every image's smallest explanation comes before any image's second.
+function smallestCrops(sets) {
+  const members = sets
     .flatMap((set) => set.explanations.map((each, rank) => ({ set, each, rank })))
-    .sort((a, b) => a.rank - b.rank).slice(0, CROPS)
-    .map(({ set, each }) =>
-      link(toImage(set), { title: set.name, tabindex: -1 }, frame(() => crop(set, each))));
+    .sort((a, b) => a.rank - b.rank);
+  return make("div", { class: "crops" }, members.slice(0, CROPS).map(cropLink));
+}
+
+function conceptRows({ restsOn, concepts }, sets) {
+  const byNumber = new Map(sets.map((set) => [set.number, set]));
+  const rows = concepts.map(({ title, members }) => {
+    const links = members
+      .map(([number, rank]) => ({ set: byNumber.get(number), each: byNumber.get(number)?.explanations[rank] }))
+      .filter(({ each }) => each).map(cropLink);
+    return make("div", { class: "concept" }, make("p", {}, title), folded(links, CROPS, "crops"));
+  });
+  return make("div", {}, make("p", { class: "rests" }, restsOn), rows.length ? rows : smallestCrops(sets));
+}
+
+function classRow(row, sets, snapshot) {
   const leans = row.leans && make("p", { class: "leans wrong" },
     make("img", { src: report.pictures[row.leans.map], class: "coarse", alt: "" }),
     `Leans on one place: ${percent(row.leans.share)} lies in one of 64`);
@@ -31,7 +47,7 @@ function classRow(row, sets, snapshot) {
     make("div", {},
       make("h3", {}, link(view, {}, row.label), make("span", { class: "note" }, ` ${plural(groupBy(sets, "image").size, "image")}`)),
       classFacts(row, sets), leans),
-    make("div", { class: "crops" }, crops));
+    row.concepts ? conceptRows(row, sets) : smallestCrops(sets));
 }
 
 function showClasses(snapshot) {
@@ -40,7 +56,8 @@ function showClasses(snapshot) {
   const isSuspect = (row) => Boolean(row.leans) || snapshot.shortcuts.some((each) => each.label === row.label);
   const rows = snapshot.classes.toSorted((a, b) =>
     isSuspect(b) - isSuspect(a) || setsOf(b).length - setsOf(a).length || natural(a.label, b.label));
-  show("classes", folded(rows.map((row) => classRow(row, setsOf(row), snapshot)), CLASSES_SHOWN));
+  const notes = snapshot.conceptNotes.map((note) => make("p", { class: "note" }, note));
+  show("classes", folded(rows.map((row) => classRow(row, setsOf(row), snapshot)), CLASSES_SHOWN), notes);
 }
 
 function showMade(snapshot) {
