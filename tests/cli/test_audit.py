@@ -58,7 +58,7 @@ def test_an_audit_names_the_files_and_a_retest_shows_the_fix(boxes, capsys):
         assert abs(int(row["left"]) - boxes[row["file"]][0]) <= 3
     explained = [row for row in table("summary.csv") if row["status"] != "failed"]
     assert {row["true_label"] for row in explained} == {"'=linen", "silk", "wool"}
-    assert (len(explained), len(table("summary.csv"))) == (18, 19)
+    assert (len(explained), len(table("summary.csv"))) == (45, 46)
     assert "a recurring patch" in Path("rex-out/report.html").read_text("utf-8")
 
     Path("photos/wool/empty.png").unlink()

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from models import set_of, square
+from models import set_of
 from torch.utils.data import DataLoader, TensorDataset
 
 from rex_captum import (
