@@ -26,8 +26,8 @@ def class_in(key: str) -> int:
 
 def still_standing(earlier: Mapping[str, float], findings: Findings) -> dict[str, float]:
     """Each shortcut's flips. An earlier one goes only once a trial on the model has settled it."""
-    tried = [check for check in findings.checks if check.trials]
-    settled = {key_of(check) for check in tried if check.verdict != "untested"}
+    settled = {key_of(x) for x in findings.checks if x.verdict in ("confirmed", "cleared")}
+    settled |= set(map(key_of, findings.to_review))
     standing = {key: flips for key, flips in earlier.items() if key not in settled}
     for finding in sorted(findings, key=lambda finding: finding.flips or 0):
         standing[key_of(finding)] = finding.flips or 0.0

@@ -1,14 +1,14 @@
 """The third stage: hands a run's images to the audit. Each process scans its own."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
 from torch import Tensor
 
-from rex_captum import shortcuts, targets
+from rex_captum import ExplanationSet, shortcuts, targets
 
 from .collecting import Collection
 from .inputs.classifier import Classifier, ModelInput
@@ -27,6 +27,7 @@ class ValidationSource(shortcuts.Source):
     Args:
         file: All images, where carriers are to be sought in more than the scanned ones.
         with_overflow: Take the classes that found no room among the scanned too.
+        sets: Those that the run has made anyway.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class ValidationSource(shortcuts.Source):
         file: ScanFile | None,
         cache: Cache,
         with_overflow: bool,
+        sets: Iterable[ExplanationSet],
     ) -> None:
         self._trainer, self._classifier, self._file = trainer, classifier, file
         self._positions, scanned = collection.positions, collection.scanned
@@ -68,6 +70,13 @@ class ValidationSource(shortcuts.Source):
         super().__init__(module, config, module.device, alike, room, collection.classes)
         self.subjects, self.measures, self.names = cache.subjects, cache.measures, classifier.names
         self.changes, self.normalisation = options.cues or {}, options.normalisation
+        masks = {found.origin["image"]: found.masks for found in sets if found.is_prediction}
+        size = tuple(length for at, length in enumerate(self.shape, 1) if at != self.axis % 4)
+        self.explained = {
+            key: masks[candidate.id]
+            for candidate, key in keys.items()
+            if candidate.id in masks and masks[candidate.id].shape[1:] == size
+        }
         if isinstance(subjects := self.subjects, shortcuts.SubjectsByRow):
             loaders = [self._positions.loaders[at] for at in {x.loader for x in scanned.candidates}]
             subjects.check_count(*(len(each.dataset) for each in loaders))
@@ -109,12 +118,15 @@ class ValidationSource(shortcuts.Source):
         shown = [self._input(x).showing(y, self.axis) for x, y in zip(keys, images, strict=True)]
         return self._classifier.probabilities(shown)
 
-    def explanations(self, image: Tensor, key: int, target: int, reference: Tensor) -> Tensor:
+    def explanations(
+        self, images: Tensor, keys: Sequence[int], target: int, reference: Tensor
+    ) -> list[Tensor]:
         others = list(reference.movedim(1, self.axis))
         classifier = replace(self._classifier, reference=others, fills={})
         classifier.config = self.quick_config
-        shown = self._input(key).showing(image, self.axis)
-        return classifier.explain([shown], False, [[targets.Class(target)]])[0][0].masks
+        shown = [self._input(x).showing(y, self.axis) for x, y in zip(keys, images, strict=True)]
+        goals = [[targets.Class(target)]] * len(shown)
+        return [found.masks for (found,) in classifier.explain(shown, False, goals)]
 
     def _input(self, key: int) -> ModelInput:
         if (candidate := self._own[key]) in self._inputs:

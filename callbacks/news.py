@@ -40,12 +40,14 @@ def news_of(run: Run, memory: Memory, cache: Cache) -> Iterator[str]:
 
 def _on_the_model(run: Run) -> Iterator[Notice]:
     findings = run.findings
+    for item in findings.to_review:
+        yield Notice(f"found something to review. {item}", {f"review {key_of(item)}"})
     if problem := one_class_problem(run.collection.counts.elements(), run.names):
         yield Notice(f"has little to go on at epoch {run.when['epoch']}: {problem}.", {"one class"})
     else:
         yield from _on_whole_images(run)
     if run.has_sought and findings.images and (findings.judged or not problem):
-        reasons = {check.reason for check in findings.checks if check.verdict == "untested"}
+        reasons = {x.reason for x in findings.checks if x.verdict in ("untested", "inconclusive")}
         lines = [f"looked for shortcuts. {findings.checked}", *findings.notes]
         yield Notice("\n".join(lines), reasons | {"looked"})
 

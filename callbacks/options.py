@@ -50,7 +50,7 @@ class Options:
     scan_images: int = MOST_IMAGES
     target_fn: Callable[[Any, Any], Any] | None = None
     subjects: Any = None
-    cues: dict[str, Callable[..., Any]] | None = None
+    cues: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self.num_images = checked_count("num_images", self.num_images)

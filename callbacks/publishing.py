@@ -55,6 +55,8 @@ def pictures_of(
     counts = [tally.counts[count] for count in range(max(10, *tally.counts) + 1)]
     figures["count_histogram"] = plotting.plot_counts(counts)
     figures |= {f"shortcuts/{at + 1}": x.plot() for at, x in enumerate(shortcuts[:MOST_SHORTCUTS])}
+    to_review = enumerate(shortcuts.to_review[:MOST_SHORTCUTS], 1)
+    figures |= {f"to_review/{number}": item.plot() for number, item in to_review}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         return {name: plotting.to_pixels(figure) for name, figure in figures.items()}

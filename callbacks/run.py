@@ -30,6 +30,8 @@ from .schedule import Schedule
 from .selection import Candidate
 from .state import Cache, Memory
 
+EXPLAINED_IN_LAST_RUN = 12  # of each class, with those of the sample
+
 
 class Run:
     """Every process must make the same calls. A stage that fails costs only its own figures.
@@ -183,7 +185,10 @@ class Run:
         if not collection.scanned.candidates or any(isinstance(goal, Value) for goal in goals):
             return
         images = collection, self._scan_file, self._cache
-        source = ValidationSource(self._trainer, self._classifier, *images, with_overflow=is_last)
+        sets = self.explanations.sets.values()
+        source = ValidationSource(self._trainer, self._classifier, *images, is_last, sets)
+        if self._is_fit:
+            source.explained_in_class = EXPLAINED_IN_LAST_RUN if is_last else 0
         if not shortcuts.is_image(source.shape):
             return
         earlier, sought = list(chain(*known.values())), None if seeks else self._suspected_classes()

@@ -74,19 +74,20 @@ IN_MAPS = {
 }
 IN_AUDITS = {
     "further windows": ("shortcuts.kinds.patch.MOST_WINDOWS", 3),
-    "other scales": ("shortcuts.kinds.matching.resized", lambda template, *_: template),
+    "other scales": ("shortcuts.matching.resized", lambda template, *_: template),
     "matches standing apart": ("shortcuts.kinds.patch._Matches.stand_apart", lambda _: True),
-    "least energy": ("shortcuts.kinds.matching.LEAST_ENERGY", 1e-9),
+    "least energy": ("shortcuts.matching.LEAST_ENERGY", 1e-9),
     "a cast's common part": ("shortcuts.kinds.colour._common", lambda shifts: shifts.mean(0)),
     "traits of a few": ("shortcuts.kinds.traits.LEAST_CLEAR_SHARE", 2),
     "donors that stand out": ("shortcuts.kinds.traits.standing_out", lambda x, _: range(len(x))),
-    "lettering": ("shortcuts.kinds.lettering.Lettering.suspects", nothing),
-    "marks": ("shortcuts.kinds.mark.Mark.suspects", nothing),
-    "plain colours only": ("shortcuts.kinds.mark.PURITY", 0),
+    "things": ("shortcuts.kinds.thing.Thing.suspects", nothing),
+    "templates": ("shortcuts.kinds.patch.Patch.suspects", nothing),
+    "grain": ("shortcuts.kinds.texture.Grain.suspects", nothing),
+    "traits of detail": ("shortcuts.kinds.detail.Detail.suspects", nothing),
     "vignettes": ("shortcuts.kinds.frame.Vignette.suspects", nothing),
     "compression": ("shortcuts.kinds.detail.BLOCKIER", math.inf),
     "corners": ("shortcuts.kinds.frame._corners", torch.zeros_like),
-    "explaining away": ("shortcuts.audit._shadows", nothing),
+    "explaining away": ("shortcuts.audit.causes_of", lambda _: {}),
 }
 
 options = bench.parser(__doc__)

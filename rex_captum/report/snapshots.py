@@ -53,7 +53,8 @@ class Snapshot:
 
     def content(self) -> dict[str, Any]:
         shortcuts, latest = [x for some in self.audits for x in some], self.audits[:1]
-        named = [name for each in shortcuts for name in each.carrier_names if name]
+        to_review = [each for some in latest for each in some.to_review]
+        named = [name for each in shortcuts + to_review for name in each.carrier_names if name]
         named += [each["name"] for each in self.sets]
         # A file's name may come again in another class's folder, also where the page lacks that.
         folders = {PureWindowsPath(each).parent for each in named}
@@ -78,6 +79,10 @@ class Snapshot:
                 self._shortcut(each, names, (file, at))
                 for file, some in zip(self.record.findings, self.audits, strict=False)
                 for at, each in enumerate(some)
+            ],
+            "toReview": [
+                self._shortcut(each, names, (self.record.findings[0], at))
+                for at, each in enumerate(to_review)
             ],
             "made": {title: "; ".join(values) for title, values in self._made.items()},
         }

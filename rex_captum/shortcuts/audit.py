@@ -2,35 +2,36 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from tqdm.auto import tqdm
 
+from ..concepts import Concept
 from ..config import REXConfig
 from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
 from ..normalisation import Channels
 from ..storage import summed
 from .findings import Findings, Shortcut, with_carriers
-from .kinds import Custom, Untestable
-from .sample import Sample
+from .kinds import USERS_OWN, Untestable
+from .necessity import NEEDED, class_needs
+from .overlaps import causes_of
+from .sample import FEWEST_IN_CLASS, Sample
 from .sources import CUES, DataSource, Source
 from .trials import Check, Trial
 
-FEWEST_IN_CLASS = 8
 ENOUGH_IN_CLASS = 32
 TOO_FEW = f"a class needs {FEWEST_IN_CLASS} images, and as many of other classes. Give more images"
 NO_ROOM = "there was no room for its images this time. Scan more images"
 NOT_SOUGHT = "this run only retested earlier findings. The last run of a fit seeks new ones"
-NOTHING = "nothing of this kind goes with the class"
+NOTHING = "nothing of this kind goes with the class, so the model was not tried"
+EXPLAINED, FEWEST_EXPLAINED = 128, 8  # images in all, and of a class
+GRAVITY = ["no_suspect", "cleared", "untested", "inconclusive", "confirmed"]
 CONFIDENT = 0.8
 NEARLY_ALL = 0.9
-# Where two cues explain each other, the earlier kind is told, unless the later one's effect is
-# larger by this much for each place between them. Of two mirror images, the rarer class's is.
-PLAINER = 0.03
 
 
 def find_shortcuts(
@@ -42,7 +43,7 @@ def find_shortcuts(
     mean: Channels | None = None,
     std: Channels | None = None,
     subjects: Any = None,
-    cues: Mapping[str, Callable[[torch.Tensor], torch.Tensor]] | None = None,
+    cues: Mapping[str, Callable[[torch.Tensor], torch.Tensor] | Concept] | None = None,
     device: torch.device | str | None = None,
 ) -> Findings:
     """The shortcuts that the model leans on, strongest first, and all that was checked.
@@ -55,7 +56,7 @@ def find_shortcuts(
         mean: With `std`, the images' normalisation. By default it is guessed.
         subjects: Masks (N, H, W), boxes (N, 4), a function from images to either, or False to
             leave backgrounds untested. By default DINOv2 finds them.
-        cues: Your own changes to test, by name: functions from images to images.
+        cues: Your own changes to test, by name: functions from images to images, or concepts.
         device: Where the model wants its images. By default that of its weights, or of `images`.
     """
     source = DataSource(model, images, config, class_names, mean, std, subjects, cues, device)
@@ -119,6 +120,7 @@ def _audit(
         for target in {each.class_by(sample.has_labels), each.class_by(labels=False)}:
             by_class[target].append(each.key)
     enough = [target for target, keys in sorted(by_class.items()) if len(keys) >= FEWEST_IN_CLASS]
+    source.to_explain = _budget(source, enough, examples)
     checks: list[Check] = []
     shortcuts: list[Shortcut] = []
     held = Counter(each.class_by(labels=True) for each in examples)
@@ -135,20 +137,31 @@ def _audit(
             keys = [key for target in targets for key in by_class[target][:share]]
             keys += source.drawn()[: source.room - len(keys)]
             sample = Sample(source, list(dict.fromkeys(keys)), sample.normalisation)
-        judged = [target for target in targets if _can_be_judged(sample, target)]
+        judged = [target for target in targets if sample.can_judge(target)]
         for target in sorted(set(targets) - set(judged)):
             checks += _untested(source, target, too_few)
         some, found = _check(sample, judged, len(rounds), earlier, sought)
         checks, shortcuts = checks + some, shortcuts + found
+    shortcuts = with_carriers(sorted(shortcuts, key=lambda each: -each.effect), sample)
     return Findings(
-        with_carriers(sorted(shortcuts, key=lambda each: -each.effect), sample),
+        [each for each in shortcuts if each.verdict == "confirmed"],
         source.count(),
         len({each.target for each in checks if each.verdict != "untested"}),
         len(by_class),
         summed((x.label, (x.label == x.prediction, 1)) for x in examples if x.label is not None),
         sorted(checks, key=lambda each: each.target),
         None if blank is None else source.name_of(blank),
+        [each for each in shortcuts if each.verdict != "confirmed"],
     )
+
+
+def _budget(source: Source, targets: Sequence[int], examples: Sequence[Example]) -> dict[int, int]:
+    """How many images of each class to explain. A shortcut draws mistakes to its class."""
+    drawn = Counter(example.prediction for example in examples if example.is_mistake)
+    given = Counter(example.prediction for example in examples)
+    order = sorted(targets, key=lambda target: (-drawn[target], -given[target]))
+    chosen = order[: EXPLAINED // FEWEST_EXPLAINED]
+    return {x: min(EXPLAINED // len(chosen), source.explained_in_class) for x in chosen}
 
 
 def _all_classified(sample: Sample) -> list[Example]:
@@ -173,12 +186,7 @@ def _blank_class(sample: Sample) -> int | None:
 
 
 def _untested(source: Source, target: int, reason: str) -> list[Check]:
-    kinds = dict.fromkeys([*(each.kind for each in CUES), *source.changes])
-    return [Check.about(source, kind, target, "untested", reason) for kind in kinds]
-
-
-def _can_be_judged(sample: Sample, target: int) -> bool:
-    return min(len(sample.given(target)), len(sample.others(target))) >= FEWEST_IN_CLASS
+    return [Check.about(source, kind, target, "untested", reason) for kind in source.kinds]
 
 
 def _check(
@@ -199,64 +207,37 @@ def _check(
             checks += [check for check in left if check.kind not in retested]
             continue
         for kind in CUES:
-            check = Check.about(sample.source, kind.kind, target, "cleared", NOTHING)
+            check = Check.about(sample.source, kind.kind, target, "no_suspect", NOTHING)
             try:
                 trials += [Trial(sample, target, cue) for cue in kind.suspects(sample, target)]
             except Untestable as error:
                 check = replace(check, verdict="untested", reason=str(error))
             checks.append(check)
-        trials += [Trial(sample, target, cue) for cue in Custom.suspects(sample, target)]
+        own = [cue for kind in USERS_OWN for cue in kind.suspects(sample, target)]
+        trials += [Trial(sample, target, cue) for cue in own]
     tests = rounds * (len(trials) + len(earlier))
     tried = {trial: trial.check(tests) for trial in trials}
+
     found_again = {(x.kind, x.target) for x in tried.values() if x.verdict == "confirmed"}
     for finding in earlier:
         if (finding.kind, finding.target) not in found_again:
             trial = Trial(sample, finding.target, finding.cue.moved_to(sample, finding.shape[1:]))
             tried[trial] = trial.check(tests)
     confirmed = [trial for trial, check in tried.items() if check.verdict == "confirmed"]
-    for trial, cause in _shadows([each for each in confirmed if each.cue.has_carriers]):
+    for trial in confirmed:
+        trial.complete()
+    # What a user has asked about is answered as it was asked.
+    causes = causes_of([x for x in confirmed if not isinstance(x.cue, USERS_OWN)])
+    reported = [trial for trial in confirmed if trial not in causes]
+    for trial in filter(class_needs, reported):
+        tried[trial] = replace(tried[trial], verdict="inconclusive", reason=NEEDED)
+    for trial, cause in causes.items():
         told = f"the {cause.cue.kind} of {tried[cause].label} explains it"
-        tried[trial] = replace(tried[trial], reason=told)
-        confirmed.remove(trial)
+        tried[trial] = replace(tried[trial], verdict=tried[cause].verdict, reason=told)
     gravest: dict[tuple[int, str], Check] = {}
-    order = ["cleared", "untested", "confirmed"]
-    for check in [*checks, *sorted(tried.values(), key=lambda each: each.effect)]:
+    in_order = sorted(tried, key=lambda trial: (trial in reported, tried[trial].effect))
+    for check in [*checks, *map(tried.__getitem__, in_order)]:
         known = gravest.setdefault((check.target, check.kind), check)
-        if order.index(check.verdict) >= order.index(known.verdict):
+        if GRAVITY.index(check.verdict) >= GRAVITY.index(known.verdict):
             gravest[check.target, check.kind] = check
-    return list(gravest.values()), [Shortcut.of(x, tried[x]) for x in confirmed]
-
-
-def _shadows(confirmed: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
-    """Each trial that another one explains, with that other."""
-
-    def rank(trial: Trial) -> float:
-        share = len(trial.sample.members(trial.target)) / len(trial.sample.examples)
-        return PLAINER * (CUES.index(type(trial.cue)) + share) - trial.evidence.effect
-
-    kept: list[Trial] = []
-    for each in sorted(confirmed, key=rank):
-        if cause := next((one for one in kept if _explains(one, each)), None):
-            yield each, cause
-            continue
-        shadows = [one for one in kept if _explains(each, one)]
-        yield from ((one, each) for one in shadows)
-        kept = [one for one in kept if one not in shadows] + [each]
-
-
-def _explains(cause: Trial, other: Trial) -> bool:
-    """Whether the other loses most of its effect in images from which the cause is removed."""
-    sample, target = other.sample, other.target
-    own, others = sample.given(target), sample.others(target)
-    keys = cause.cue.usable(sample, own[:ENOUGH_IN_CLASS] + others[: 2 * ENOUGH_IN_CLASS])
-    carriers = cause.carriers(keys)
-    if cause.target != target and 3 * len(carriers) < len(keys):
-        return False
-    part = sample.part(keys, carriers, cause.cue.remove)
-    if not _can_be_judged(part, target):
-        return False
-    try:
-        left = [Trial(part, target, cue) for cue in type(other.cue).suspects(part, target)]
-    except Untestable:
-        return False
-    return all(each.evidence.effect < other.evidence.effect / 2 for each in left)
+    return list(gravest.values()), [Shortcut.of(trial, tried[trial]) for trial in reported]

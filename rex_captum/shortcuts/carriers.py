@@ -26,7 +26,7 @@ def carriers_of(cues: Sequence[Cue], source: Source, scale: Normalisation) -> li
             pixels = scale.to_pixels(images.cpu())
             on_device = pixels.to(source.device)
             for cue, carriers in zip(cues, found, strict=True):
-                spots = cue.spot(on_device)
+                spots = cue.find(on_device, source.subjects.looks)
                 for row in compress(range(len(spots)), spots):
                     small = _thumbnail(pixels[row]) if len(carriers) < MOST_THUMBNAILS else None
                     carriers.append((examples[row], (spots[row], small)))

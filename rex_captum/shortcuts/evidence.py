@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-Verdict: TypeAlias = Literal["confirmed", "cleared", "untested"]
+Verdict: TypeAlias = Literal["confirmed", "cleared", "inconclusive", "no_suspect", "untested"]
 # For one image: whether it turned with the change, and whether it did with the control.
 Pair: TypeAlias = tuple[bool, bool]
 
 FEWEST_PAIRS = 8
 STAGES = 16, 48, 96, 192  # how many pairs there are each time that the evidence is weighed
 SIGNIFICANCE = 0.05
+# In standard errors. With 1.96, an interval that may stop a trial at any stage holds only 85%.
+REACH = 2.7
 
 
 class Evidence(NamedTuple):
@@ -39,10 +41,10 @@ class Evidence(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Bonett and Price's 95% interval of the effect, which holds near 0 and 1 too."""
+        """Bonett and Price's interval of the effect, widened to hold 95% at any stop."""
         count = self.pairs + 2
         more, fewer = (self.only_changed + 1) / count, (self.only_control + 1) / count
-        error = 1.96 * math.sqrt((more + fewer - (more - fewer) ** 2) / count)
+        error = REACH * math.sqrt((more + fewer - (more - fewer) ** 2) / count)
         return max(more - fewer - error, -1.0), min(more - fewer + error, 1.0)
 
     @property
@@ -58,7 +60,7 @@ class Evidence(NamedTuple):
             return "untested"
         if self.effect >= threshold and self.chance * tests < SIGNIFICANCE:
             return "confirmed"
-        return "cleared" if self.interval[1] < threshold else "untested"
+        return "cleared" if self.interval[1] < threshold else "inconclusive"
 
 
 def weigh(more_pairs: Callable[[int], list[Pair]], threshold: float) -> Evidence:

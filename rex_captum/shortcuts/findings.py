@@ -17,8 +17,10 @@ from ..drawing.sheets import Figure, Strip, lay_out
 from ..engine import checked_once, random_state_kept
 from ..normalisation import AS_PIXELS, Normalisation, in_eight_bits
 from .carriers import carriers_of
+from .detector import Detector
 from .evidence import FEWEST_PAIRS
 from .kinds import Corners, Cue, Exhibit, cue_class
+from .necessity import NEEDED
 from .remedy import Remedied, TrainingSource
 from .sample import Sample
 from .sources import DataSource, Source
@@ -135,7 +137,9 @@ class Shortcut(Check):
 
     def remedy(self, dataset: Any, **options: Any) -> Remedied:
         """As `Findings.remedy`, for this one alone."""
-        return Findings([self]).remedy(dataset, **options)
+        is_accepted = self.reason == NEEDED  # by whoever calls this on an item for review
+        finding = replace(self, verdict="confirmed") if is_accepted else self
+        return Findings([finding]).remedy(dataset, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         Findings([self], self.images).save(path)
@@ -157,6 +161,7 @@ class Findings(list[Shortcut]):
         accuracy: By class, how many images were right and of how many, if their labels were known.
         checks: One for each class and kind.
         blank: The name of the class that a blank image gets with confidence, if it gets one.
+        to_review: What turns other images as a shortcut does, but may be the class's real evidence.
     """
 
     def __init__(
@@ -168,10 +173,12 @@ class Findings(list[Shortcut]):
         accuracy: dict[str, list[int]] | None = None,
         checks: Iterable[Check] = (),
         blank: str | None = None,
+        to_review: Iterable[Shortcut] = (),
     ) -> None:
         super().__init__(shortcuts)
         self.images, self.judged, self.classes = images, judged, classes
         self.accuracy, self.checks, self.blank = accuracy or {}, list(checks), blank
+        self.to_review = list(to_review)
 
     @property
     def checked(self) -> str:
@@ -179,7 +186,10 @@ class Findings(list[Shortcut]):
         scope = f"on {self.images} images"
         if not self.judged:
             return f"None of {self.classes} classes could be checked, {scope}."
-        found = f"found {len(self) or 'none'}." + (f" Kinds: {', '.join(kinds)}." if kinds else "")
+        tried = sum(each.flips is not None for each in self.checks)
+        found = f"found {len(self) or 'none'}. "
+        found += f"{tried} of {len(self.checks)} checks were tried on the model."
+        found += f" Kinds: {', '.join(kinds)}."
         return f"Checked {self.judged} of {self.classes} classes, {scope}, and {found}"
 
     @property
@@ -199,31 +209,35 @@ class Findings(list[Shortcut]):
     @property
     def notes(self) -> list[str]:
         """What else a reader must know: near misses, what is untested, and the blank's class."""
-        told = {(each.kind, each.target) for each in self}
+        told = {(each.kind, each.target) for each in (*self, *self.to_review)}
         notes = [
             f"Also confirmed, {each.label}, {each.kind}: {each.reason}."
             for each in self.checks
             if each.verdict == "confirmed" and (each.kind, each.target) not in told
         ]
-        near = [x for x in self.checks if x.verdict != "confirmed" and x.effect >= WORTH_TELLING]
+        rest = [
+            x for x in self.checks if x.verdict != "confirmed" and (x.kind, x.target) not in told
+        ]
+        near = [each for each in rest if each.effect >= WORTH_TELLING]
         notes += [
             f"Not confirmed, {x.label}, {x.kind}: it turns {x.flips:.0%}, and its control "
             f"{x.control:.0%}."
             for x in sorted(near, key=lambda each: -each.effect)[:MOST_TOLD]
         ]
         labels, kinds = defaultdict(list), defaultdict(list)
-        for each in self.checks:
-            if each.verdict == "untested":
-                labels[each.kind, each.reason].append(each.label)
-        for (kind, reason), some in labels.items():
+        for each in rest:
+            if each.verdict in ("untested", "inconclusive"):
+                labels[each.verdict, each.kind, each.reason].append(each.label)
+        for (verdict, kind, reason), some in labels.items():
             where = ", ".join(some) if len(some) <= MOST_TOLD else f"{len(some)} classes"
-            kinds[where, reason].append(kind)
-        for (where, reason), some in kinds.items():
-            notes.append(f"Untested, {', '.join(some)} in {where}: {reason}.")
+            kinds[verdict, where, reason].append(kind)
+        for (verdict, where, reason), some in kinds.items():
+            notes.append(f"{verdict.capitalize()}, {', '.join(some)} in {where}: {reason}.")
         return notes + [f"A blank image gets {self.blank}."] * bool(self.blank)
 
     def __str__(self) -> str:
-        return "\n".join([*filter(None, [self.doubt]), *map(str, self), self.checked, *self.notes])
+        found = [*map(str, self), *(f"To review, {each}" for each in self.to_review)]
+        return "\n".join([*filter(None, [self.doubt]), *found, self.checked, *self.notes])
 
     def __repr__(self) -> str:
         """An empty list would pass for an all-clear."""
@@ -250,12 +264,14 @@ class Findings(list[Shortcut]):
         confirmed.sort(key=lambda each: not each.cue.replaces_all)  # or it would cover the others
         with random_state_kept(source.device):
             first, cues = _moved(confirmed, source, 64)
-            return Remedied(cues, source, first, transform, balance)
+            targets = [finding.target for finding in confirmed]
+            return Remedied(cues, targets, source, first, transform, balance)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write them to a path or an fsspec URL, whole or not at all."""
         checks = list(map(vars, self.checks))
-        storage.write_findings(path, vars(self) | {"checks": checks, "findings": _to_plain(self)})
+        plain = {"findings": _to_plain(self), "to_review": _to_plain(self.to_review)}
+        storage.write_findings(path, vars(self) | {"checks": checks} | plain)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Findings":
@@ -263,6 +279,7 @@ class Findings(list[Shortcut]):
 
         def build(content: dict[str, Any]) -> Findings:
             checks = [Check(**_with_tuples(each)) for each in content.pop("checks")]
+            content["to_review"] = map(_from_plain, content["to_review"])
             return Findings(map(_from_plain, content.pop("findings")), checks=checks, **content)
 
         return storage.read_findings(path, build)
@@ -321,6 +338,8 @@ def _to_plain(value: Any) -> Any:
         return plain if isinstance(value, Shortcut) else {"type": type(value).__name__, **plain}
     if isinstance(value, Exhibit):
         return value._asdict() | {"images": in_eight_bits(value.images).numpy()}
+    if isinstance(value, Detector):
+        return value._asdict() | {"weights": value.weights.numpy()}
     if isinstance(value, list):
         return list(map(_to_plain, value))
     if callable(value):
@@ -329,7 +348,10 @@ def _to_plain(value: Any) -> Any:
 
 
 def _from_plain(content: dict[str, Any]) -> Shortcut:
+    cue: dict[str, Any]
     cue = {k: torch.from_numpy(v) if hasattr(v, "dtype") else v for k, v in content["cue"].items()}
+    if detector := cue.get("detector"):
+        cue["detector"] = Detector(**detector | {"weights": torch.from_numpy(detector["weights"])})
     content["cue"] = cue_class(str(cue.pop("type")))(**cue)
     content["exhibits"] = [
         Exhibit(**each | {"images": torch.from_numpy(each["images"]) / 255})

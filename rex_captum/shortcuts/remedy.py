@@ -12,15 +12,17 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from tqdm.auto import tqdm
 
+from ..concepts import Looks
 from ..engine import random_state_kept, seed_all
 from ..loading.datasets import fingerprints
 from ..storage import pack_bits, unpack_bits
-from .kinds import Cue
-from .sample import Batch, Sample
+from .kinds import Cue, Learnt
+from .sample import Batch, Change, Sample
 from .sources import Batches, DataSource, in_batches
 from .subjects import SubjectsByRow
 
 RATE = 0.5  # at which every class gets a cue
+SPREAD = 0.9  # the same for one that is not taken off first
 ROWS_READ_TWICE = 8
 
 
@@ -28,6 +30,7 @@ class _Treatment(NamedTuple):
     """A cue, the rows that carry it, and by class how many of the rest must, to match the most."""
 
     cue: Cue
+    target: int
     carriers: Tensor
     lacking: Mapping[int, float]
 
@@ -42,6 +45,7 @@ class Remedied(Dataset):
     def __init__(
         self,
         cues: Sequence[Cue],
+        targets: Sequence[int],
         source: "TrainingSource",
         first: Sample,
         transform: Callable[[Tensor], Any] | None,
@@ -49,6 +53,7 @@ class Remedied(Dataset):
     ) -> None:
         self.dataset, self._transform, self._axis = source.dataset, transform, source.axis
         self._normalisation, self._shape = first.normalisation, first.shape
+        self._looks = Looks(uses_dino=False)  # no step of a remedy needs it
         self._masks: dict[int, str] = {}  # by row, as packed bits
         self._classes, carriers = self._read(source, cues)
         counts = torch.tensor(list(map(Counter(self._classes).get, self._classes)))
@@ -60,8 +65,8 @@ class Remedied(Dataset):
             rows = list(dict.fromkeys(map(self._row, source.drawn())))
             first = Sample(source, rows, first.normalisation)
         self._treatments = [
-            _Treatment(cue.for_training(first), flags, _lacking(flags, self._classes))
-            for cue, flags in zip(cues, carriers, strict=True)
+            _Treatment(cue.for_training(first), target, flags, _lacking(flags, self._classes))
+            for cue, target, flags in zip(cues, targets, carriers, strict=True)
         ]
 
     def __len__(self) -> int:
@@ -86,14 +91,11 @@ class Remedied(Dataset):
             return image  # the item's other tensors, such as a mask
         mask, own = self._mask(row), self._classes[row]
         pixels = self._normalisation.to_pixels(inputs)
-        batch = Batch(pixels, [0], [own], [row], inputs, self._axis, self._normalisation, [mask])
-        for cue, carriers, lacking in self._treatments:
-            is_planted = not carriers[row] and torch.rand(()) < lacking[own]
-            # Taking a cue off leaves traces, so every class has it taken off equally often. It
-            # goes also if it comes back, or the real one could be told from ours.
-            steps = [cue.traces] if is_planted else [cue.remove] * bool(carriers[row])
-            is_added = mask is not None if cue.replaces_all else torch.rand(()) < RATE
-            for step in steps + [cue.add] * bool(is_added):
+        batch = Batch(
+            pixels, [0], [own], [row], inputs, self._axis, self._normalisation, [mask], self._looks
+        )
+        for treatment in self._treatments:
+            for step in _steps(treatment, row, own, has_subject=mask is not None):
                 batch = batch._replace(draws=[int(torch.randint(2**31, ()))])
                 batch = batch._replace(images=step(batch))
             batch = batch._replace(inputs=self._normalisation.changed(inputs, batch.images))
@@ -117,7 +119,7 @@ class Remedied(Dataset):
             numbers += [each.numbers for each in examples]
             pixels = self._normalisation.to_pixels(inputs)
             for cue, flags in zip(cues, carriers, strict=True):
-                if not cue.replaces_all:
+                if not (cue.replaces_all or isinstance(cue, Learnt)):
                     flags[rows] = torch.tensor(list(map(bool, cue.spot(pixels))))
             if needs_masks:
                 masks = source.subjects.masks(inputs.movedim(1, self._axis), pixels, [*rows])
@@ -155,6 +157,31 @@ class TrainingSource(DataSource):
             labels = [self.labels[each.key] for each in some]
             pairs = zip(some, labels, strict=True)
             yield [replace(each, label=label, prediction=label) for each, label in pairs], images
+
+
+def _steps(treatment: _Treatment, row: int, own: int, has_subject: bool) -> list[Change]:
+    """The changes that one image gets this time."""
+    cue, target, carriers, lacking = treatment
+    if isinstance(cue, Learnt):
+        # Nothing is taken off, and all classes get it nearly always. Its own class gets fewer, and
+        # the control instead, so that neither two of it nor a seam tells the class.
+        needed = (SPREAD - cue.share) / max(1 - cue.share, 1e-9)
+        own_rate = max(needed, SPREAD / 2)
+        usual_rate = cue.share + (1 - cue.share) * own_rate
+        draw = torch.rand(())
+        if draw < (own_rate if own == target else usual_rate):
+            return [cue.add]
+        return [cue.control] if draw < usual_rate else []
+    # Taking a cue off leaves traces, so every class has it taken off equally often. It goes also if
+    # it comes back, or the real one could be told from ours.
+    steps: list[Change] = []
+    if carriers[row]:
+        steps.append(cue.remove)
+    elif torch.rand(()) < lacking[own]:
+        steps.append(cue.traces)
+    if has_subject if cue.replaces_all else torch.rand(()) < RATE:
+        steps.append(cue.add)
+    return steps
 
 
 def _lacking(carriers: Tensor, classes: Sequence[int]) -> dict[int, float]:

@@ -6,11 +6,14 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from ..concepts import Looks
+from ..engine import REFERENCE_IMAGES
 from ..loading.datasets import Example, fingerprints
 from ..normalisation import Normalisation
 from .sources import PIXELS_AT_ONCE, Source
@@ -19,6 +22,8 @@ from .subjects import GIVE_SUBJECTS
 T = TypeVar("T")
 N = TypeVar("N")
 LEAST_SIDE = 3
+FEWEST_IN_CLASS = 8
+SET_ASIDE, SCREENERS, MOST_RANKED = 48, 16, 96
 TRIED_FOR_SUBJECTS = 24, 48, 96
 LEAST_AGREEMENT = 0.2  # Cohen's kappa. Numbers that agree less with the model are not its classes.
 
@@ -32,6 +37,7 @@ class Batch(NamedTuple):
         classes: Each one's own class.
         inputs: The same images as the model takes them, but that it has its channels at `axis`.
         masks: Each one's subject, where `Sample.with_subjects` has found one.
+        looks: The features that the audit has of its images.
     """
 
     images: Tensor
@@ -42,6 +48,7 @@ class Batch(NamedTuple):
     axis: int
     normalisation: Normalisation
     masks: list[Tensor | None]
+    looks: Looks
 
     def subjects(self) -> Tensor:
         """(N, 1, H, W), for images that all have one."""
@@ -65,7 +72,9 @@ class Sample:
     def __init__(
         self, source: Source, keys: Sequence[int], normalisation: Normalisation | None
     ) -> None:
-        self.source = source
+        self.source, self.looks = source, source.subjects.looks
+        self._explanations: dict[int, dict[int, Tensor]] = {}
+        self._of_model: dict[object, dict[str, Any]] = {}
         self._inputs: dict[int, Tensor] = {}
         self._subjects: dict[int, Tensor | None] = {}
         rows = [row for some in source.gather(lambda: self._read(keys)) for row in some]
@@ -118,9 +127,52 @@ class Sample:
         predicted = [key for key, each in self.examples.items() if each.prediction == target]
         return list(dict.fromkeys(predicted + self.members(target)))
 
+    def is_other(self, key: int, target: int) -> bool:
+        return target not in (self.examples[key].prediction, self.classes[key])
+
     def others(self, target: int) -> list[int]:
-        rest = (x for x, each in self.examples.items() if each.prediction != target)
-        return [key for key in rest if self.classes[key] != target]
+        return [key for key in self.examples if self.is_other(key, target)]
+
+    def can_judge(self, target: int) -> bool:
+        return min(len(self.given(target)), len(self.others(target))) >= FEWEST_IN_CLASS
+
+    @property
+    def set_aside(self) -> list[int]:
+        """Images of any class, on which suspects are chosen."""
+        return list(self.examples)[-min(SET_ASIDE, len(self.examples) // 3 + 1) :]
+
+    def screeners(self, target: int) -> list[int]:
+        """Images of other classes for the same purpose, with their classes in turn."""
+        others, by_class = self.others(target), defaultdict(list)
+        for key in others[-min(SCREENERS, len(others) // 3 + 1) :]:
+            by_class[self.classes[key]].append(key)
+        return [key for keys in zip_longest(*by_class.values()) for key in keys if key is not None]
+
+    def explanations(self, target: int) -> dict[int, Tensor]:
+        """By key, the masks of some images that get the class. A part has those of its whole."""
+        whole = self._whole or self
+        if target not in whole._explanations:
+            whole._explanations[target] = whole._explained(target)
+        return {x: masks for x, masks in whole._explanations[target].items() if x in self.examples}
+
+    def _explained(self, target: int) -> dict[int, Tensor]:
+        source = self.source
+        given = [key for key, each in self.examples.items() if each.prediction == target]
+        known = {key: source.explained[key] for key in given if key in source.explained}
+        if (count := source.to_explain.get(target, 0) - len(known)) <= 0:
+            return known
+        # A strong cue makes the model sure, so the surest images show one that few of them have.
+        rest = [key for key in given if key not in known][:MOST_RANKED]
+        answers = dict(zip(rest, self.answers(rest, lambda batch: batch.images), strict=True))
+        leads = {key: lead_of(each, target) for key, (each,) in answers.items() if each is not None}
+        surest = sorted(leads, key=leads.__getitem__, reverse=True)[: count // 2]
+        keys = list(dict.fromkeys([*surest, *leads]))[:count]
+        reference = self.stack(list(self.examples)[:REFERENCE_IMAGES], lambda batch: batch.inputs)
+
+        def explain(batch: Batch) -> list[Tensor]:
+            return source.explanations(batch.inputs, batch.keys, target, reference)
+
+        return known | dict(zip(keys, self.map(keys, explain, PIXELS_AT_ONCE), strict=True))
 
     def map(
         self, keys: Sequence[int], work: Callable[[Batch], Iterable[T]], pixels: int = 0
@@ -156,18 +208,20 @@ class Sample:
         names: Sequence[N],
         work: Callable[[Batch, list[N]], Sequence],
         pixels: int = 0,
+        lasts: bool = True,
     ) -> list[list[Any]]:
         """For each name, its value in each image. `work` gives an image's, for the names asked."""
         contents, lacking = self._contents, defaultdict(list)
+        measures = self._measures if lasts else self._of_model
         for name in dict.fromkeys(names):
-            known, earlier = self._measures.setdefault(name, {}), self._earlier.pop(name, {})
+            known, earlier = measures.setdefault(name, {}), self._earlier.pop(name, {})
             known |= {each: earlier[each] for each in earlier.keys() & contents.values()}
             lacking[tuple(key for key in keys if contents[key] not in known)].append(name)
         for new, some in lacking.items():
             rows = self.map(new, lambda batch: work(batch, some), pixels) if new else []  # noqa: B023
             for at, name in enumerate(some):
-                self._measures[name] |= {contents[x]: y[at] for x, y in zip(new, rows, strict=True)}
-        return [[self._measures[name][contents[key]] for key in keys] for name in names]
+                measures[name] |= {contents[x]: y[at] for x, y in zip(new, rows, strict=True)}
+        return [[measures[name][contents[key]] for key in keys] for name in names]
 
     def answers(self, keys: Sequence[int], *changes: Change) -> list[tuple[Tensor | None, ...]]:
         """Each image's probabilities under each change, or None where the model fails."""
@@ -182,6 +236,12 @@ class Sample:
         # Many at once, since each call isolates the model and then makes batches of its own.
         return self.map(keys, work, PIXELS_AT_ONCE)
 
+    def classes_of(self, batch: Batch, change: Change) -> list[list[int | None]]:
+        answers = self.source.answers(
+            self.normalisation.changed(batch.inputs, change(batch)), batch.keys
+        )
+        return [[None if isinstance(x, Exception) else int(x.argmax())] for x in answers]
+
     def predictions(self, keys: Sequence[int], *changes: Change) -> list[tuple[int | None, ...]]:
         rows = self.answers(keys, *changes)
         return [tuple(None if x is None else int(x.argmax()) for x in row) for row in rows]
@@ -189,7 +249,8 @@ class Sample:
     def part(self, keys: Iterable[int], changed: Sequence[int], change: Change) -> "Sample":
         """These examples alone, of which some are changed. Their classes stay as they were."""
         part, kept = copy.copy(self), set(keys)
-        part._measures, part._earlier, part._whole = {}, {}, self._whole or self
+        part._measures, part._earlier, part._of_model = {}, {}, {}
+        part._whole = self._whole or self
         part.examples = {key: each for key, each in self.examples.items() if key in kept}
         part.classes, part._inputs = {x: self.classes[x] for x in part.examples}, {**self._inputs}
 
@@ -236,7 +297,17 @@ class Sample:
         masks = list(map(self._subjects.get, keys))
         draws, classes = ([each[key] for key in keys] for each in (self._draws, self.classes))
         pixels, axis = self.normalisation.to_pixels(inputs), self.source.axis
-        return Batch(pixels, draws, classes, keys, inputs, axis, self.normalisation, masks)
+        return Batch(
+            pixels, draws, classes, keys, inputs, axis, self.normalisation, masks, self.looks
+        )
+
+
+def lead_of(probabilities: Tensor | None, target: int) -> float:
+    """By how many logits the class is ahead of every other. NaN where the model failed."""
+    if probabilities is None:
+        return math.nan
+    logits = probabilities.double().clamp(min=1e-30).log().tolist()
+    return logits.pop(target) - max(logits)
 
 
 def is_image(shape: Sequence[int]) -> bool:

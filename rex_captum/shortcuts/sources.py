@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
+from ..concepts import Concept
 from ..config import REXConfig, checked_config
 from ..engine import plain, random_state_kept
 from ..loading.batches import LabelColumn
@@ -23,6 +24,7 @@ Examples: TypeAlias = Iterator[tuple[Example, Tensor]]
 Batches: TypeAlias = Iterator[tuple[list[Example], Tensor]]
 CUES: list[Any] = []  # the kinds that an audit looks for, as classes
 MOST_IMAGES = 512
+EXPLAINED_IN_CLASS = 16
 CPU_PIXELS = 10 * 128 * 128  # in a batch, so that its spectra stay near the cache
 PIXELS_AT_ONCE = 64 * 224 * 224
 
@@ -40,6 +42,9 @@ class Source(ABC):
         names: Of the classes that have one.
         normalisation: That of the images, if the user has given it.
         measures: What the latest sample has measured of its images.
+        explained: By key, masks that are known already to explain its prediction.
+        explained_in_class: How many of a class's images are to have some, at most.
+        to_explain: That number for each class, as the audit's budget allows.
     """
 
     model: Callable[..., Any]
@@ -49,11 +54,14 @@ class Source(ABC):
     room: int = MOST_IMAGES
     classes: int = 0
     subjects: Subjects = field(default_factory=DinoSubjects)
-    changes: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    changes: Mapping[str, Callable[[Tensor], Tensor] | Concept] = field(default_factory=dict)
     names: Mapping[int, str] = field(default_factory=dict)
     normalisation: Normalisation | None = None
     classified_so_far: dict[int, Example] = field(default_factory=dict)
     measures: dict[object, Any] = field(default_factory=dict)
+    explained: dict[int, Tensor] = field(default_factory=dict)
+    explained_in_class: int = EXPLAINED_IN_CLASS
+    to_explain: dict[int, int] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
 
     def __post_init__(self) -> None:
@@ -69,8 +77,14 @@ class Source(ABC):
 
     @property
     def quick_config(self) -> REXConfig:
-        """For the few explanations in a finding's picture."""
+        """For the explanations that suggest suspects, and those in a finding's picture."""
         return replace(self.config, max_explanations=3, max_passes=150)
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those that every class is checked for."""
+        functions = [name for name, change in self.changes.items() if callable(change)]
+        return list(dict.fromkeys([*(each.kind for each in CUES), *functions]))
 
     def name_of(self, target: int | None) -> str:
         return "failed" if target is None else self.names.get(target, f"class {target}")
@@ -113,11 +127,13 @@ class Source(ABC):
         images = images.movedim(1, self.axis).to(self.device)
         return list(REX(self.model, self.config).predict(images).probabilities)
 
-    def explanations(self, image: Tensor, key: int, target: int, reference: Tensor) -> Tensor:
-        """The masks of a changed copy of this example."""
-        image, reference = (each.movedim(1, self.axis) for each in (image[None], reference))
+    def explanations(
+        self, images: Tensor, keys: Sequence[int], target: int, reference: Tensor
+    ) -> list[Tensor]:
+        """The masks of these examples, or of changed copies."""
+        images, reference = (each.movedim(1, self.axis) for each in (images, reference))
         rex = REX(self.model, self.quick_config, reference=reference)
-        return rex.explain(image, target=target)[0].masks
+        return [found.masks for found in rex.explain(images, target=target)]
 
     def answers(self, images: Tensor, keys: Sequence[int]) -> list[Tensor | Exception]:
         """The same, with the error of any image that the model fails on."""
@@ -202,11 +218,13 @@ def numbered_names(class_names: Sequence[str] | None) -> dict[int, str]:
     return {} if class_names is None else dict(enumerate(map(str, class_names)))
 
 
-def checked_changes(cues: Any) -> dict[str, Callable[[Tensor], Tensor]]:
+def checked_changes(cues: Any) -> dict[str, Callable[[Tensor], Tensor] | Concept]:
     cues = {} if cues is None else cues
     is_named = isinstance(cues, Mapping) and all(isinstance(name, str) for name in cues)
-    if not (is_named and all(map(callable, cues.values()))):
-        raise TypeError(f"cues must be a dict from names to functions of images, not {cues!r:.60}.")
+    if not (is_named and all(callable(x) or isinstance(x, Concept) for x in cues.values())):
+        raise TypeError(
+            f"cues must be a dict from names to functions of images or concepts, not {cues!r:.60}."
+        )
     if clash := cues.keys() & {each.kind for each in CUES}:
         raise ValueError(f"{clash.pop()!r} is a kind of our own. Give your cue another name.")
     return dict(cues)

@@ -21,7 +21,8 @@ class Check:
 
     Attributes:
         target: The class, which is called `label`. That is its own name if `is_named`.
-        verdict: "confirmed", "cleared" or "untested", for a `reason`.
+        verdict: "confirmed", "cleared", "inconclusive", "no_suspect" or "untested", for
+            a `reason`.
         flips: The share of other classes' images that get the target once the cue is added.
         control: The same for a change of the same size that lacks it.
         interval: The 95% interval of flips minus control.
@@ -58,7 +59,8 @@ class Trial:
         self._changed = sample
         # By key, the classes that an image gets with the cue and with the control.
         self._outcomes: dict[int, tuple[int | None, ...]] = {}
-        self.evidence = self._weigh(sample.others(target))
+        screeners = {*sample.screeners(target), *sample.set_aside} if cue.is_screened else set()
+        self.evidence = self._weigh([x for x in sample.others(target) if x not in screeners])
         if self.evidence.pairs < FEWEST_PAIRS:  # nearly all carry it, so it is taken off first
             keys = list(sample.examples)[: STAGES[-1]]
             self._changed = cleaned = sample.part(keys, self.removable(keys), cue.remove)
@@ -67,9 +69,14 @@ class Trial:
             self._spots, spots = dict.fromkeys(others), self._spots
             self.evidence, self._spots = self._weigh(others), spots
 
+    def complete(self) -> None:
+        """For a cue that is to be reported."""
+        if (cue := self.cue.once_confirmed(self.sample, self.target)) is not self.cue:
+            self.cue, self._spots = cue, {}
+
     def carriers(self, keys: Sequence[int]) -> list[int]:
         new = [key for key in keys if key not in self._spots]
-        spots = self.sample.map(new, lambda batch: self.cue.spot(batch.images))
+        spots = self.sample.map(new, lambda batch: self.cue.find(batch.images, batch.looks))
         self._spots |= zip(new, spots, strict=True)
         return [key for key in keys if self._spots[key]]
 
@@ -102,7 +109,7 @@ class Trial:
         reason = {
             "confirmed": f"it turns at least {self.threshold:.0%} more than its control",
             "cleared": f"it turns under {self.threshold:.0%} more than its control",
-            "untested": "its effect is too near the threshold to tell. Give more images",
+            "inconclusive": "its effect is too near the threshold to tell. Give more images",
         }[verdict]
         figures = {name: getattr(evidence, name) for name in ("flips", "control", "interval")}
         return replace(
@@ -116,7 +123,7 @@ class Trial:
         carriers = self.removable(self.carriers(given[: 2 * MOST_CARRIERS])[:MOST_CARRIERS])
         cleaned = sample.part(carriers, carriers, self.cue.remove)
         # Not all can be taken off: a grey photo has lost its colours.
-        left = cleaned.map(carriers, lambda batch: self.cue.spot(batch.images))
+        left = cleaned.map(carriers, lambda batch: self.cue.find(batch.images, batch.looks))
         keys = [key for key, spot in zip(carriers, left, strict=True) if not spot]
         classes = [x for (x,) in cleaned.predictions(keys, lambda x: x.images) if x is not None]
         is_telling = 2 * len(classes) > len(carriers)

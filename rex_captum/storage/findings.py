@@ -8,8 +8,8 @@ import numpy as np
 from .files import AnyPath, Format, with_arrays, without_arrays
 
 T = TypeVar("T")
-FORMAT = Format("list of findings", 2)
-FACTS = ("images", "judged", "classes", "accuracy", "blank", "checks", "findings")
+FORMAT = Format("list of findings", 3)
+FACTS = ("images", "judged", "classes", "accuracy", "blank", "checks", "findings", "to_review")
 
 
 def write_findings(path: AnyPath, content: Mapping[str, Any]) -> None:
@@ -24,9 +24,21 @@ def read_findings(path: AnyPath, build: Callable[[dict[str, Any]], T]) -> T:
         if header["version"] == 1:
             findings = [_from_version_1(x, arrays, at) for at, x in enumerate(header["findings"])]
             header = {"accuracy": {}, "blank": None, "checks": []} | header | {"findings": findings}
+        if header["version"] <= 2:
+            lists = {
+                name: list(map(_from_version_2, header[name])) for name in ("checks", "findings")
+            }
+            header = header | lists | {"to_review": []}
         return build({name: with_arrays(header[name], arrays) for name in FACTS})
 
     return FORMAT.read(path, joined)
+
+
+def _from_version_2(check: dict[str, Any]) -> dict[str, Any]:
+    """Its verdicts did not say whether the model had been tried."""
+    was_tried = check.get("flips") is not None
+    renamed = {("cleared", False): "no_suspect", ("untested", True): "inconclusive"}
+    return check | {"verdict": renamed.get((check["verdict"], was_tried), check["verdict"])}
 
 
 def _from_version_1(old: dict[str, Any], arrays: Mapping[str, Any], number: int) -> dict[str, Any]:

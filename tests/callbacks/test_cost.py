@@ -11,7 +11,7 @@ from rex_captum import REX, REXConfig, find_shortcuts
 from rex_captum.callbacks.inputs.recording import Weights
 from rex_captum.engine import checks
 from rex_captum.shortcuts.kinds import place
-from rex_captum.shortcuts.kinds.matching import Scanner
+from rex_captum.shortcuts.matching import Scanner
 
 OLD, NEW = square(4, 4), square(22, 20)
 

@@ -25,9 +25,9 @@ def test_the_interval_holds_the_true_effect(flips, control, count):
     [
         (Evidence(25, 16, 0, 0), 10, "confirmed"),
         (Evidence(20, 6, 0, 0), 1, "confirmed"),
-        (Evidence(20, 6, 0, 0), 10, "untested"),  # one of ten tests may do so well by chance
+        (Evidence(20, 6, 0, 0), 10, "inconclusive"),  # one of ten tests may do so well by chance
         (Evidence(16, 0, 0, 16), 1, "cleared"),
-        (Evidence(48, 10, 0, 0), 1, "untested"),
+        (Evidence(48, 10, 0, 0), 1, "inconclusive"),
         (Evidence(7, 0, 0, 0), 1, "untested"),
         (Evidence(0, 0, 0, 0), 1, "untested"),
     ],
@@ -41,6 +41,13 @@ def test_stopping_early_rarely_gives_the_wrong_verdict(flips, verdict):
     rng = random.Random(0)
     trials = [weigh(lambda count: pairs(rng, count, flips, 0.3), 0.25) for _ in range(500)]
     assert [each.verdict(0.25) for each in trials].count(verdict) <= 15
+
+
+@pytest.mark.parametrize(("flips", "control"), [(0.25, 0), (0.3, 0.05), (0.4, 0)])
+def test_the_interval_holds_the_true_effect_though_trials_stop_early(flips, control):
+    rng = random.Random(0)
+    trials = [weigh(lambda count: pairs(rng, count, flips, control), 0.25) for _ in range(1000)]
+    assert sum(x.interval[0] <= flips - control <= x.interval[1] for x in trials) >= 950
 
 
 def test_a_clear_trial_stops_early():

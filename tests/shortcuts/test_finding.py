@@ -121,13 +121,14 @@ def test_faint_copies_of_a_patch_are_named_beside_opaque_ones():
     assert (each.kind, each.carriers) == ("patch", list(range(1, 90, 3)))
 
 
-def test_a_place_is_found_though_nothing_recurs_there():
+def test_a_thing_that_never_looks_the_same_twice_is_found():
     images, _ = scenes()
     images[1::3, :, :4, :4] = 4 * noise(30, 4, 4, seed=5)
     model = leaning(lambda x: x[..., :4, :4].flatten(1).std(1) > 2)
     (each,) = find_shortcuts(model, images, QUICK)
-    assert (each.kind, each.target, each.flips) == ("place", 1, 1)
-    assert (each.carriers, set(each.boxes)) == (list(range(1, 90, 3)), {(0, 0, 6, 6)})
+    assert (each.kind, each.target, each.flips) == ("patch", 1, 1)
+    assert each.carriers == list(range(1, 90, 3))
+    assert max(max(box) for box in each.boxes) <= 8
     assert each.test(honest, images).flips == 0
 
 

@@ -15,8 +15,8 @@ from rex_captum import Findings, Shortcut, find_shortcuts
 from rex_captum.plotting import to_pixels
 from rex_captum.shortcuts import CUES, Cue, Words
 from rex_captum.shortcuts.kinds.frame import frames_of
-from rex_captum.shortcuts.kinds.matching import Match
 from rex_captum.shortcuts.kinds.patch import _Matches
+from rex_captum.shortcuts.matching import Match
 
 SCALE = {"mean": 0.5, "std": 0.2}
 CUED, BLACK = list(range(1, 90, 3)), -2.5
@@ -64,7 +64,7 @@ PLANTED = {
     ),
     "stickers": (
         "patch",
-        "a mark in a plain colour",
+        "a thing that recurs",
         with_stickers,
         lambda x: (x[:, 1] + x[:, 2] - x[:, 0] > 5.5).sum((1, 2)) > 12,
     ),
@@ -96,7 +96,7 @@ PLANTED = {
     ),
     "noise": (
         "detail",
-        "noise",
+        "a fine grain",
         lambda x: 0.6 * x + 0.36 * noise(len(x), 40, 40, seed=9),
         lambda x: steps(x).mean((1, 2, 3)) > 0.85 * x.flatten(1).std(1),
     ),
@@ -134,15 +134,20 @@ def test_compression_is_found():
     assert any(str(each).startswith("class 1: compression") for each in found), found
 
 
-@pytest.mark.parametrize("sign", [1, -1], ids=["light", "dark"])
-def test_a_date_that_moves_and_changes_is_found(sign):
+def dated(sign):
     images, labels = scenes(side=128)
     for row in CUED:
         ink = Image.new("1", (128, 128))
         ImageDraw.Draw(ink).text((row % 70, row), f"{row * 7919 % 10000} {row}", 1)
         images[row, :, torch.tensor(np.array(ink))] = 2.5 * sign
     model = leaning(lambda x: ((sign * x).amin(1) > 2.4).flatten(1).sum(1) > 20)
-    (each,) = find_shortcuts(model, TensorDataset(images, labels), subjects=False, **SCALE)
+    return TensorDataset(images, labels), model
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["light", "dark"])
+def test_a_date_that_moves_and_changes_is_found(sign):
+    data, model = dated(sign)
+    (each,) = find_shortcuts(model, data, subjects=False, **SCALE)
     assert (each.kind, each.carriers, each.flips, each.reliance) == ("patch", CUED, 1, 0)
 
 
@@ -196,9 +201,10 @@ def test_every_class_and_kind_has_a_check():
     )
     found = find_shortcuts(honest, TensorDataset(images, labels))
     verdicts = {(each.target, each.kind): each.verdict for each in found.checks}
-    assert len(verdicts) == len(found.checks) == 3 * 7
+    assert len(verdicts) == len(found.checks) == 3 * 6
     for (target, kind), verdict in verdicts.items():
-        assert verdict == ("untested" if target == 2 or kind == "background" else "cleared")
+        assert verdict == ("untested" if target == 2 or kind == "background" else "no_suspect")
+    assert "found none. 0 of 18 checks were tried on the model." in str(found)
     assert "Checked 2 of 3 classes" in str(found)
     assert "no photos" in str(found)
     assert "A blank image gets class 0." in str(found)
@@ -293,3 +299,14 @@ def test_each_kind_of_version_1_can_still_be_tested():
         assert to_pixels(each.plot()).std() > 0
         tested = each.test(leaning(cue), images)
         assert (tested.verdict, tested.carriers) == ("confirmed", CUED)
+
+
+def test_the_marks_and_lettering_of_version_2_can_still_be_tested():
+    findings = Findings.load(DATA / "findings-2.npz")
+    assert {x.verdict for x in findings.checks if x.trials is None} == {"no_suspect", "untested"}
+    mark, lettering = findings
+    for each, (data, model) in ((mark, planted("stickers")), (lettering, dated(1))):
+        assert each.plot()._repr_png_().startswith(b"\x89PNG")
+        tested = each.test(model, data)
+        assert (tested.verdict, tested.carriers) == ("confirmed", CUED)
+        assert each.test(honest, data).verdict == "cleared"

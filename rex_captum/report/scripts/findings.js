@@ -43,10 +43,11 @@ function carriersOf(each, snapshot) {
     folded(carriers.map(item), CARRIERS_SHOWN, "cards"));
 }
 
-function nextSteps({ words, file: [name, number] }) {
+function nextSteps({ words, verdict, file: [name, number] }) {
+  const list = verdict === "confirmed" ? "" : ".to_review";
   const code = `from rex_captum import Findings
 
-finding = Findings.load(${JSON.stringify(name)})[${number}]  # in this run's folder
+finding = Findings.load(${JSON.stringify(name)})${list}[${number}]  # in this run's folder
 train_set = finding.remedy(train_set)  # then train as before
 print(finding.test(new_model, val_set).verdict)  # "cleared" if it worked`;
   return [
@@ -58,7 +59,7 @@ print(finding.test(new_model, val_set).verdict)  # "cleared" if it worked`;
 
 function firstSeen(each, { run }) {
   const first = run.snapshots.find((snapshot) => twinOf(each, snapshot.shortcuts));
-  return run.snapshots.length > 1 && make("p", { class: "note" }, "It first appeared at ", link(first.address, {}, first.title), ".");
+  return first && run.snapshots.length > 1 && make("p", { class: "note" }, "It first appeared at ", link(first.address, {}, first.title), ".");
 }
 
 function finding(each, snapshot) {
@@ -66,7 +67,9 @@ function finding(each, snapshot) {
     make("h3", {}, title),
     make("div", { class: "tiles" }, pictures.map((picture, at) => make("figure", {},
       make("img", { src: report.pictures[picture], alt: captions[at] }), make("figcaption", {}, captions[at])))));
-  return make("div", { class: "finding" },
+  const isForReview = each.verdict !== "confirmed";
+  return make("div", { class: isForReview ? "finding review" : "finding" },
+    isForReview && make("h3", {}, "To review: a shortcut, or the class's real evidence?"),
     make("p", {}, each.sentence), firstSeen(each, snapshot), evidence(each),
     make("div", { class: "strips" }, each.strips.map(strip)), carriersOf(each, snapshot), nextSteps(each));
 }
@@ -79,30 +82,28 @@ function earlierFindings(snapshot) {
       make("p", {}, isCleared(each, snapshot) ? "It is cleared now." : "It has not been cleared since."))));
 }
 
-// A check that changed no image says only that these images lack the cue.
-function isCleared(each, snapshot) {
-  const check = twinOf(each, snapshot.checks);
-  return check?.verdict === "cleared" && check.flips !== null;
-}
+const isCleared = (each, snapshot) => twinOf(each, snapshot.checks)?.verdict === "cleared";
 
 function checksOf({ checks }) {
   const kinds = [...groupBy(checks, "kind").keys()];
-  const doubts = (some) => some.filter((each) => each.verdict !== "cleared").length;
-  const cell = (each) => make("td", { class: each?.verdict ?? "", title: each?.reason ?? "" }, each?.verdict ?? "",
+  const doubts = (some) => some.filter((each) => !["cleared", "no_suspect"].includes(each.verdict)).length;
+  const cell = (each) => make("td", { class: each?.verdict ?? "", title: each?.reason ?? "" }, each?.verdict.replace("_", " ") ?? "",
     each?.flips != null && make("span", { class: "note" }, ` ${percent(each.flips)} / ${percent(each.control)}`));
   const rows = [...groupBy(checks, "target").values()].sort((a, b) => doubts(b) - doubts(a))
     .map((some) => [some[0].label, ...kinds.map((kind) => cell(some.find((each) => each.kind === kind)))]);
   return checks.length > 0 && make("details", { id: "checks", ...(rows.length <= CHECKS_SHOWN && { open: "" }) },
     make("summary", {}, "Every check"), table(["Class", ...kinds], rows),
-    make("p", { class: "note" }, "Confirmed: the model leans on it. Cleared: it does little, or does not go with the class. ",
-      "Untested: that is not known. The figures are the shares of images that the cue and its control turn."));
+    make("p", { class: "note" }, "Confirmed: the model leans on it. Cleared: it was tried on the model, and does little. ",
+      "Inconclusive: it was tried, and the result is too near to tell, or needs a person. ",
+      "No suspect: nothing of the kind was seen in the images, so the model was not tried. ",
+      "Untested: it could not be looked for. The figures are the shares of images that the cue and its control turn."));
 }
 
 function showVerdict(snapshot) {
   const unchecked = "These sets were not searched for shortcuts. For a classifier of images, " +
     "rex-captum audit and the callback do that.";
   show("verdict", snapshot.doubt && make("p", { class: "wrong" }, snapshot.doubt),
-    snapshot.shortcuts.map((each) => finding(each, snapshot)), earlierFindings(snapshot),
+    [...snapshot.shortcuts, ...snapshot.toReview].map((each) => finding(each, snapshot)), earlierFindings(snapshot),
     make("p", {}, snapshot.checked ?? unchecked),
     snapshot.notes.map((note) => make("p", { class: "note" }, note)), checksOf(snapshot));
 }

@@ -8,20 +8,37 @@ from .cue import Corners, Cue, Exhibit, Spot, Untestable, Words
 from .custom import Custom
 from .detail import Detail
 from .frame import Frame, Vignette
-from .lettering import Lettering
-from .mark import Mark
+from .learnt import Learnt
 from .patch import Patch
-from .place import Place
+from .retired import RETIRED
+from .stock_cues import Overlay, Process
+from .texture import Grain
+from .thing import Picked, Thing
 from .tone import Tone
 
-__all__ = ["Corners", "Cue", "Custom", "Exhibit", "Spot", "Untestable", "Words", "cue_class"]
+__all__ = [
+    "USERS_OWN",
+    "Corners",
+    "Cue",
+    "Exhibit",
+    "Learnt",
+    "Spot",
+    "Untestable",
+    "Words",
+    "cue_class",
+]
 
 # The more a kind says of a cue, the earlier it stands.
-CUES.extend([Frame, Vignette, Patch, Mark, Lettering, Place, Colour, Tone, Detail, BackgroundCue])
+CUES.extend(
+    [Frame, Vignette, Patch, Overlay, Thing, Colour, Tone, Process, Detail, Grain, BackgroundCue]
+)
+USERS_OWN = Custom, Picked
 
 
 def cue_class(name: str) -> type[Cue]:
-    if kind := next((each for each in (*CUES, Custom) if each.__name__ == name), None):
+    if kind := next(
+        (each for each in (*CUES, *USERS_OWN, *RETIRED) if each.__name__ == name), None
+    ):
         return kind
     raise UnknownContent(
         f"a cue of the type {name!r}, which is unknown here. "

@@ -11,10 +11,10 @@ from torch import Tensor
 from ...engine import resized
 from ...normalisation import in_eight_bits
 from ...removal import Inpaint
+from ..matching import blurred, detail
 from ..sample import Batch, Sample
 from ..subjects import GIVE_SUBJECTS
 from .cue import Exhibit, Spot, Untestable, Words
-from .matching import blurred, detail
 from .traits import FEWEST_DONORS, Boundary, Donated, standing_out
 
 DONORS, STEP = 24, 8  # the second is how many subjects are sought at a time
@@ -88,7 +88,7 @@ class BackgroundCue(Donated):
             both = batch.normalisation.to_inputs(both).to(batch.inputs)
             subject = batch.subjects()[0].cpu()
             with suppress(RuntimeError, ValueError):  # the model may refuse masked images
-                masks = sample.source.explanations(both[0], batch.keys[0], target, both[1:])
+                (masks,) = sample.source.explanations(both[:1], batch.keys, target, both[1:])
                 # One that lies mostly where the subject was shows only our own paint.
                 masks = masks[2 * (masks & subject).sum((1, 2)) < masks.sum((1, 2))]
                 if len(masks):

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
+from ...concepts import Looks
 from ..sample import Batch, Sample
 
 Corners: TypeAlias = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
@@ -45,6 +47,9 @@ class Cue(ABC):
         margin_without_labels: What comes on top of that where predictions stand in for labels.
         has_carriers: Whether `spot` can tell.
         replaces_all: `add` replaces all but the subject, so the remedy removes nothing first.
+        is_screened: It is chosen by its effect on the `Sample.screeners`, which trials then avoid.
+        may_be_evidence: If it has a place, and labels show that the class needs it, it is only
+            put up for review.
     """
 
     kind: ClassVar[str]
@@ -52,6 +57,8 @@ class Cue(ABC):
     margin_without_labels: ClassVar[float] = 0.0
     has_carriers: ClassVar[bool] = True
     replaces_all: ClassVar[bool] = False
+    is_screened: ClassVar[bool] = False
+    may_be_evidence: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -59,13 +66,26 @@ class Cue(ABC):
         """A constant will do."""
 
     @classmethod
-    @abstractmethod
     def suspects(cls, sample: Sample, target: int) -> Iterable["Cue"]:
-        """Those that go with the class, by the images alone. It may raise `Untestable`."""
+        """Those that may give the class. It may raise `Untestable`."""
+        return ()
 
     @abstractmethod
     def spot(self, images: Tensor) -> Sequence[Spot]:
         """For pixels from 0 to 1, (N, C, H, W)."""
+
+    def find(self, images: Tensor, looks: Looks) -> Sequence[Spot]:
+        """The same, for a cue that needs the features which an audit shares."""
+        return self.spot(images)
+
+    def cover(self, images: Tensor, looks: Looks) -> Tensor:
+        """The pixels that it takes up, if it has a place: bool (N, H, W), on the CPU."""
+        masks = torch.zeros(len(images), *images.shape[2:], dtype=torch.bool)
+        for mask, spot in zip(masks, self.find(images, looks), strict=True):
+            if isinstance(spot, tuple):
+                left, top, right, bottom = spot
+                mask[top:bottom, left:right] = True
+        return masks
 
     @abstractmethod
     def add(self, batch: Batch) -> Tensor:
@@ -92,6 +112,10 @@ class Cue(ABC):
     def usable(self, sample: Sample, keys: Sequence[int]) -> list[int]:
         """Those of the images that it can change."""
         return list(keys)
+
+    def once_confirmed(self, sample: Sample, target: int) -> "Cue":
+        """With whatever is worth working out only for a finding."""
+        return self
 
     def moved_to(self, sample: Sample, size: Sequence[int]) -> "Cue":
         """For a retest on this sample. It was found on images of that height and width."""

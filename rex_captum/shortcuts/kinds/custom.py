@@ -6,18 +6,27 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from ...engine import resized
+from ..detector import local_features
 from ..sample import Batch, Sample
-from .cue import Cue, Spot, Words
+from .cue import Words
+from .learnt import Learnt
+
+LOCAL = 0.25  # a change to less of the image has a place
+CHECKED_ON, RELIABLE = 24, 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class Custom(Cue):
+class Custom(Learnt):
     """Its control is the unchanged image. `change` is never saved."""
 
     name: str
     change: Callable[[Tensor], Tensor] | None = None
     threshold = 0.25
-    has_carriers = False
+    is_screened = may_be_evidence = False
+
+    @property
+    def has_carriers(self) -> bool:  # type: ignore[override]
+        return self.detector is not None
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -30,10 +39,29 @@ class Custom(Cue):
 
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator["Custom"]:
-        return (cls(*each) for each in sample.source.changes.items())
+        changes = sample.source.changes.items()
+        return (cls(name, change) for name, change in changes if callable(change))
 
-    def spot(self, images: Tensor) -> Sequence[Spot]:
-        return [None] * len(images)
+    def once_confirmed(self, sample: Sample, target: int) -> "Custom":
+        """With a detector, if one can tell fresh changed images from plain ones."""
+        keys = sample.others(target)[:CHECKED_ON]
+        shares = sample.stack(keys, lambda batch: self._changed(batch).float().mean((1, 2)))
+        if self.detector is not None or not shares.all():
+            return self
+        features = local_features(sample.looks, sample.shape)
+        cue = self.taught(sample, target, features if shares.median() < LOCAL else "grain")
+        spots = sample.map(keys, lambda batch: cue.find(cue.add(batch), batch.looks))
+        gain = sum(map(bool, spots)) - len(cue.carriers(sample, keys))
+        if gain < RELIABLE * len(keys):
+            return self
+        own = sample.members(target)[: 2 * CHECKED_ON]
+        return replace(cue, share=len(cue.carriers(sample, own)) / max(len(own), 1))
+
+    def where(self, batch: Batch) -> Tensor:
+        return self._changed(batch).float()
+
+    def _changed(self, batch: Batch) -> Tensor:
+        return (self.add(batch) - batch.images).abs().amax(1) > 1 / 255
 
     def add(self, batch: Batch) -> Tensor:
         assert self.change is not None
@@ -52,7 +80,7 @@ class Custom(Cue):
         return batch.images
 
     def moved_to(self, sample: Sample, size: Sequence[int]) -> "Custom":
-        if (change := sample.source.changes.get(self.name, self.change)) is None:
+        if not callable(change := sample.source.changes.get(self.name, self.change)):
             raise ValueError(
                 f"The function of the cue {self.name!r} was not saved. "
                 f"Test it in Python, with cues={{{self.name!r}: function}}."

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ...engine import resized
+from ..matching import box_of
 from ..sample import Batch, Sample
 from .cue import Untestable, Words
-from .matching import box_of
 from .traits import Trait, rings_around, within_range
 
 # By how much a frame's line may differ from its colour: a share of what the content does, since

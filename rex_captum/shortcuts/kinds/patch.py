@@ -13,9 +13,9 @@ from torch.nn.functional import affine_grid, grid_sample
 from ...engine import resized
 from ...loading.datasets import fingerprints
 from ...removal import Inpaint
+from ..matching import SCALES, Match, Scanner, blurred, connected, detail, shrinkage
 from ..sample import Batch, Sample
 from .cue import Corners, Cue, Exhibit, Words
-from .matching import SCALES, Match, Scanner, blurred, connected, detail, shrinkage
 
 SIDE_SHARE, LEAST_SIDE = 1 / 8, 7  # of a window
 WINDOWS_AT_ONCE, MOST_WINDOWS = 3, 12  # of an image

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ LEAST_CLEAR_SHARE = 0.2
 RIDGE = 0.01  # keeps a direction from fitting the noise of a few images
 WRONG_CARRIER = 1.5  # what naming an image of another class costs, where one of the class gains 1
 FEWEST_DONORS = 4
+MOST_IMAGES = 128  # of the class. Three times as many others are measured.
 
 
 def separation(own: Tensor, others: Tensor) -> Tensor:
@@ -100,10 +101,7 @@ class Donated(Cue):
         return self.give_one_of(batch, self.donors)
 
     def control(self, batch: Batch) -> Tensor:
-        classes, rows = self.control_classes, []
-        for own, draw in zip(batch.classes, batch.draws, strict=True):
-            alike = (classes == own).nonzero()[:, 0].tolist() or range(len(classes))
-            rows.append(alike[draw % len(alike)])
+        rows = of_own_class(self.control_classes, batch)
         return self.give(batch, self.controls[rows].to(batch.images))
 
     def give_one_of(self, batch: Batch, things: Tensor) -> Tensor:
@@ -121,7 +119,6 @@ class Trait(Donated):
 
     # Chosen by prediction, donors make a weak model's noise look like a cue.
     margin_without_labels = 0.1
-    most_images: ClassVar[int] = 128  # of the class. Three times as many others are measured.
 
     @abstractmethod
     def measure(self, images: Tensor) -> Tensor:
@@ -137,7 +134,7 @@ class Trait(Donated):
 
     def of_class(self, sample: Sample, own: list[int], others: list[int]) -> Iterator["Trait"]:
         """This trait with its donors, if it goes with the class."""
-        own, others = own[: self.most_images], others[: 3 * self.most_images]
+        own, others = own[:MOST_IMAGES], others[: 3 * MOST_IMAGES]
         if len(own) < FEWEST_DONORS:
             return
         traits = sample.measured(own + others, self.measure)
@@ -160,6 +157,15 @@ class Trait(Donated):
     def _plain(self) -> Tensor:
         is_plain = ~torch.tensor(self.boundary.beyond(self.features(self.controls)))
         return self.controls[is_plain | ~is_plain.any()]
+
+
+def of_own_class(classes: Tensor, batch: Batch) -> list[int]:
+    """For each image, the place of one of these classes that is its own, or else of any."""
+    rows = []
+    for own, draw in zip(batch.classes, batch.draws, strict=True):
+        alike = (classes == own).nonzero()[:, 0].tolist() or range(len(classes))
+        rows.append(alike[draw % len(alike)])
+    return rows
 
 
 def rings_around(radii: Sequence[float], down: np.ndarray, across: np.ndarray) -> np.ndarray:

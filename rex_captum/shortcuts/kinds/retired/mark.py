@@ -1,28 +1,23 @@
 """A mark: a patch of any shape in a plain colour that other classes lack, such as a sticker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ...normalisation import in_eight_bits
-from ...removal import Inpaint
-from ..sample import Batch, Sample
-from .cue import Corners, Cue
-from .matching import blurred, box_of
-from .patch import Patch
-from .traits import FEWEST_DONORS, LEAST_CLEAR_SHARE
+from ....removal import Inpaint
+from ...matching import blurred, box_of
+from ...sample import Batch
+from ..cue import Corners, Cue
+from ..patch import Patch
 
 LEVELS = 16  # of a channel
 # An object's colour comes in many shades. Of the pixels within the wider reach of a mark's, in
 # levels, most are within the narrower.
 NARROW, WIDE, PURITY = 1, 3, 0.6
 LEAST_AREA, MOST_AREA = 0.003, 0.15
-# It is rarer in other classes by this factor, or else by this share of the images.
-RARER, MORE_COMMON = 8, 0.5
-MOST_DONORS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,25 +37,6 @@ class Mark(Cue):
         noun="a mark in a plain colour", control="Another piece of that shape"
     )
     threshold = 0.35  # as for any patch that recurs only roughly
-
-    @classmethod
-    def suspects(cls, sample: Sample, target: int) -> Iterator["Mark"]:
-        if sample.shape[0] != 3:
-            return
-        keys = sample.given(target)
-        own, others = (sample.measured(x, _plain_colours) for x in (keys, sample.others(target)))
-        # As if one more of the others had it, since a few images lack many colours by chance.
-        elsewhere = (others.sum(0) + 1) / len(others)
-        least = (RARER * elsewhere).minimum(elsewhere + MORE_COMMON)
-        colours = (own.sum(0) >= FEWEST_DONORS) & (own.float().mean(0) > least)
-        donors = [key for key, has in zip(keys, own, strict=True) if has[colours].any()]
-
-        def cut_out(batch: Batch) -> Tensor:
-            mask = _mask(batch.images, colours)
-            return in_eight_bits(torch.cat([batch.images * mask, mask], 1))
-
-        if len(donors) >= LEAST_CLEAR_SHARE * len(keys):
-            yield cls(colours, sample.stack(donors[:MOST_DONORS], cut_out))
 
     def spot(self, images: Tensor) -> Sequence[Corners | None]:
         masks = _mask(images, self.colours)[:, 0].cpu()

@@ -1,24 +1,19 @@
 """Lettering: a patch of thin strokes that never recurs exactly, such as a date stamp."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 
-import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
-from ..sample import Batch, Sample
-from .cue import Corners
-from .patch import Patch
-from .traits import FEWEST_DONORS, Boundary, Donated, clear_of
+from ...sample import Batch
+from ..cue import Corners
+from ..patch import Patch
+from ..traits import Donated
 
 SIDE = 128  # the longest, at which strokes are sought
 LINE, AROUND = (8, 36), (14, 60)  # in those pixels: what is scored, and what is copied
 LIGHT = 0.7
-FULL_STROKE = 0.25  # by how much a pixel must rise above its surroundings to be copied whole
-CLEAR_SHARE = 0.3  # of a class, whose lines must be far beyond other classes'
-MOST_IMAGES = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,21 +29,6 @@ class Lettering(Donated):
         control="A line of their own class's strokes",
     )
     threshold = 0.15
-
-    @classmethod
-    def suspects(cls, sample: Sample, target: int) -> Iterator["Lettering"]:
-        if min(sample.shape[1:]) < SIDE / 2:  # no letter fits
-            return
-        own, others = sample.given(target)[:MOST_IMAGES], sample.others(target)[: 3 * MOST_IMAGES]
-        both = [sample.measured(keys, _scores) for keys in (own, others)]
-        for is_dark in (False, True):
-            scores = [each[:, [int(is_dark)]] for each in both]
-            clear = clear_of(*scores) & (scores[0][:, 0] > scores[1].median())
-            if clear.sum() >= max(CLEAR_SHARE * len(own), FEWEST_DONORS):
-                direction, level = Boundary.between(*scores)
-                cue, keys = cls(level / float(direction), is_dark), others[:MOST_IMAGES]
-                donors = sample.stack(list(compress(own, clear)), cue._cut_out)
-                yield cue.of(donors, sample.stack(keys, cue._cut_out), sample, keys)
 
     def spot(self, images: Tensor) -> Sequence[Corners | None]:
         lines = _best_lines(self._light(images))
@@ -73,12 +53,6 @@ class Lettering(Donated):
     def _light(self, images: Tensor) -> Tensor:
         """Dark lettering is light in the negative, and the other way round."""
         return 1 - images if self.is_dark else images
-
-    def _cut_out(self, batch: Batch) -> Tensor:
-        opacity = (_strokes(light := self._light(batch.images)) / FULL_STROKE).clamp(max=1)
-        layers = zip(torch.cat([batch.images, opacity], 1), _best_lines(light), strict=True)
-        lines = [x[:, top:bottom, left:right] for x, (_, (left, top, right, bottom)) in layers]
-        return torch.stack(lines)
 
 
 def _opened(images: Tensor) -> Tensor:
@@ -113,8 +87,3 @@ def _best_lines(images: Tensor) -> list[tuple[float, Corners]]:
         left = min(max(round(zoom * (column + across / 2) - wide / 2), 0), width - wide)
         lines.append((score, (left, top, left + wide, top + tall)))
     return lines
-
-
-def _scores(images: Tensor) -> Tensor:
-    """Of each image's best light line, and of its best dark one."""
-    return torch.tensor([[score for score, _ in _best_lines(x)] for x in (images, 1 - images)]).T

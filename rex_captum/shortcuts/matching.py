@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
-from ...engine import resized
+from ..engine import resized
 
 SCALES = tuple(1.06**step for step in range(-4, 5))  # thin lines need steps this fine
 LARGEST_SIDE = 256  # larger images are matched at a fraction of their size

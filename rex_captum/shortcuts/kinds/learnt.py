@@ -1,0 +1,91 @@
+"""What the general kinds share: screening on the model, and a detector that learns their cue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ...concepts import Looks
+from ..detector import LEVEL, Detector, Features, feature_maps
+from ..matching import box_of
+from ..sample import Batch, Change, Sample, lead_of
+from .cue import Cue, Spot
+
+L = TypeVar("L", bound="Learnt")
+SCREENED_ON, CHANGES_AT_ONCE = 4, 16
+LESSONS = 24  # images that are changed for a detector to learn from
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Learnt(Cue):
+    """It was chosen for its effect on some images, so it is tried on others.
+
+    Attributes:
+        share: That of the class which carries it, if that is known.
+    """
+
+    detector: Detector | None = None
+    share: float = 0.0
+    is_screened = True
+
+    def spot(self, images: Tensor) -> Sequence[Spot]:
+        return self.find(images, Looks())
+
+    def find(self, images: Tensor, looks: Looks) -> Sequence[Spot]:
+        masks = self.cover(images, looks)
+        is_everywhere = self.detector is not None and self.detector.features == "grain"
+        return [(is_everywhere or box_of(mask)) if mask.any() else None for mask in masks]
+
+    def cover(self, images: Tensor, looks: Looks) -> Tensor:
+        if self.detector is None:
+            return torch.zeros(len(images), *images.shape[2:], dtype=torch.bool)
+        if self.detector.features == "dino" and (obstacle := looks.obstacle(images.shape[1:])):
+            raise ValueError(f"This finding's carriers are told by DINOv2, and {obstacle}.")
+        return self.detector.places(images, looks)
+
+    def where(self, batch: Batch) -> Tensor:
+        """How much `add` gives each pixel of the cue, (N, H, W)."""
+        return torch.ones_like(batch.images[:, 0])
+
+    def taught(self: L, sample: Sample, target: int, features: Features, level: float = LEVEL) -> L:
+        """With a detector that has seen other classes' images with it, and with its control."""
+        keys = lessons(sample, target)
+
+        def maps_of(change: Change) -> Tensor:
+            return sample.stack(keys, lambda x: feature_maps(change(x), features, x.looks, False))
+
+        changed, where, plain = (
+            maps_of(self.add),
+            sample.stack(keys, self.where),
+            maps_of(self.control),
+        )
+        return replace(self, detector=Detector.learnt(features, changed, where, plain, level))
+
+    def carriers(self, sample: Sample, keys: Sequence[int]) -> list[int]:
+        spots = sample.map(keys, lambda batch: self.find(batch.images, batch.looks))
+        return [key for key, spot in zip(keys, spots, strict=True) if spot]
+
+
+def lessons(sample: Sample, target: int) -> list[int]:
+    return sample.others(target)[-LESSONS:]
+
+
+def pulls(sample: Sample, target: int, changes: Sequence[Change]) -> Tensor:
+    """For each change, the share of the way to the class that it takes a few other images.
+
+    That is in logits, which tell more from four images than their classes would.
+    """
+    keys, leads = sample.screeners(target)[:SCREENED_ON], []
+    changes = [lambda batch: batch.images, *changes]
+    for start in range(0, len(changes), CHANGES_AT_ONCE):
+        rows = sample.answers(keys, *changes[start : start + CHANGES_AT_ONCE])
+        leads.append(torch.tensor([[lead_of(each, target) for each in row] for row in rows]))
+    before, after = torch.cat(leads, 1).split([1, len(changes) - 1], 1)
+    return (1 - after / before.clamp(max=-1e-6)).nan_to_num().clamp(0, 1).mean(0)
+
+
+def screened_effect(sample: Sample, target: int, cue: Cue) -> float:
+    rows = sample.predictions(sample.screeners(target), cue.add, cue.control)
+    return sum((changed == target) - (control == target) for changed, control in rows) / len(rows)

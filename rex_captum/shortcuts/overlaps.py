@@ -1,0 +1,85 @@
+"""Which confirmed cues are only another view of others, as a forest is of its fine detail."""
+
+from collections.abc import Sequence
+
+from .kinds import Learnt, Untestable
+from .sample import Sample
+from .sources import CUES
+from .trials import Trial
+
+DRAWN = "frame", "patch"
+NEARLY_ALL = 0.9
+OWN_IMAGES, OTHER_IMAGES = 32, 64
+# Where two cues explain each other, the earlier kind is told, unless the later one's effect is
+# larger by this much for each place between them. Of two mirror images, the rarer class's is.
+PLAINER = 0.03
+
+
+def causes_of(confirmed: Sequence[Trial]) -> dict[Trial, Trial]:
+    """For each trial that another explains, that other. No cause is itself explained."""
+    kept: list[Trial] = []
+    causes: dict[Trial, Trial] = {}
+    for trial in sorted((each for each in confirmed if each.cue.has_carriers), key=_rank):
+        # Even a cue that is only another's mirror image explains what goes with its own class.
+        singly = [[each] for each in (*kept, *(x for x in causes if x.target == trial.target))]
+        # A detector may have learnt two cues as one.
+        own = [each for each in kept if each.target == trial.target]
+        jointly = [own] if len(own) > 1 and isinstance(trial.cue, Learnt) else []
+        if explaining := next((x for x in singly + jointly if _explain(x, trial)), None):
+            causes[trial] = explaining[0]
+            continue
+        explained = [each for each in kept if _explain([trial], each)]
+        if plainer := next((each for each in explained if _says_as_much(each, trial)), None):
+            causes[trial] = plainer
+            continue
+        causes |= dict.fromkeys(explained, trial)
+        kept = [each for each in kept if each not in causes] + [trial]
+    for trial in causes:
+        while causes[trial] in causes:
+            causes[trial] = causes[causes[trial]]
+    return causes
+
+
+def _says_as_much(drawn: Trial, learnt: Trial) -> bool:
+    """Whether a frame or a template names nearly all the carriers that a detector does."""
+    if (
+        drawn.cue.kind not in DRAWN
+        or isinstance(drawn.cue, Learnt)
+        or drawn.target != learnt.target
+    ):
+        return False
+    keys = drawn.sample.given(drawn.target)[:OWN_IMAGES]
+    named = len(drawn.carriers(keys)) >= NEARLY_ALL * len(learnt.carriers(keys))
+    return isinstance(learnt.cue, Learnt) and named
+
+
+def _rank(trial: Trial) -> float:
+    share = len(trial.sample.members(trial.target)) / len(trial.sample.examples)
+    place = CUES.index(kind) if (kind := type(trial.cue)) in CUES else len(CUES)
+    return PLAINER * (place + share) - trial.evidence.effect
+
+
+def _explain(causes: Sequence[Trial], other: Trial) -> bool:
+    """Whether the other loses most of its effect in images from which the causes are removed."""
+    sample, target = other.sample, other.target
+    own = sample.given(target)[:OWN_IMAGES]
+    part: Sample = sample
+    keys = own + sample.others(target)[:OTHER_IMAGES]
+    for cause in causes:
+        if cause.cue.kind == "detail" and other.cue.kind in DRAWN:
+            return False  # smoothing an image spoils whatever is drawn on it
+        keys = cause.cue.usable(sample, keys)
+        carriers = cause.carriers(keys)
+        if cause.target != target and 3 * len(carriers) < len(keys):
+            return False
+        part = part.part(keys, carriers, cause.cue.remove)
+    if isinstance(other.cue, Learnt):  # its detector tells at once whether it has gone too
+        before = other.carriers([key for key in own if key in part.examples])
+        return 2 * len(other.cue.carriers(part, before)) < len(before)
+    if not part.can_judge(target):
+        return False
+    try:
+        left = [Trial(part, target, cue) for cue in type(other.cue).suspects(part, target)]
+    except Untestable:
+        return False
+    return all(each.evidence.effect < other.evidence.effect / 2 for each in left)
