@@ -69,6 +69,7 @@ class ValidationSource(shortcuts.Source):
         room = max(scanned.size, LEAST_ROOM)
         super().__init__(module, config, module.device, alike, room, collection.classes)
         self.subjects, self.measures, self.names = cache.subjects, cache.measures, classifier.names
+        self.detectors = cache.detectors
         self.changes, self.normalisation = options.cues or {}, options.normalisation
         masks = {found.origin["image"]: found.masks for found in sets if found.is_prediction}
         size = tuple(length for at, length in enumerate(self.shape, 1) if at != self.axis % 4)

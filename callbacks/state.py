@@ -36,6 +36,7 @@ class Cache:
     subjects: Subjects = field(default_factory=Subjects)
     inputs: dict[Candidate, ModelInput] = field(default_factory=dict)  # for those that stay away
     measures: dict[object, Any] = field(default_factory=dict)  # of the scanned images
+    detectors: dict[object, Any] = field(default_factory=dict)  # of stock changes
     told: set[str] = field(default_factory=set)  # what the log is to say only once
     shortcuts: dict[str, list[Shortcut]] = field(default_factory=dict)  # to retest, by `key_of`
     scanned: list[dict[str, Any]] = field(default_factory=list)

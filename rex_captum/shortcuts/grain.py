@@ -8,7 +8,7 @@ from torchvision.transforms.functional import gaussian_blur
 from .matching import blurred
 
 SIGMA = 1 / 80  # of the longer side
-LARGEST_SIDE = 256  # of the middle, in which the statistics are taken
+LARGEST_SIDE = 128  # of the middle, in which the statistics are taken
 BANDS = 5  # of the spectrum, along each axis
 STEPS = (0.002, 0.006, 0.015, 0.035, 0.08, 0.18, 0.4)  # the edges of a histogram's bins
 FAINTEST = 1e-6  # a power that 8 bits cannot hold
@@ -40,9 +40,8 @@ def statistics(images: Tensor) -> Tensor:
     grey, colour = images.mean(1), images[:, 0] - images[:, -1]
     steps = [grey.diff(order, axis) for order in (1, 2) for axis in (1, 2)]
     steps += [grey.diff(dim=1).diff(dim=2), colour.diff(dim=2)]
-    edges = images.new_tensor(STEPS)
-    sizes = [_shares(torch.bucketize(each.abs(), edges), len(STEPS) + 1).sqrt() for each in steps]
-    levels = _shares((255 * images[:, 0]).round().clamp(0, 255).long(), 256)
+    sizes = [_histogram(each.abs()).sqrt() for each in steps]
+    levels = _shares_of_levels(images[:, 0])
     entropy = torch.special.entr(levels).sum(1, keepdim=True)
     roughness = levels.diff().abs().sum(1, keepdim=True)
     return torch.cat([_spectrum(grey), *sizes, entropy, roughness], 1)
@@ -60,8 +59,13 @@ def _spectrum(grey: Tensor) -> Tensor:
     return torch.cat([means - means.mean(1, keepdim=True), peaks - means], 1).to(grey)
 
 
-def _shares(bins: Tensor, count: int) -> Tensor:
-    """Each image's histogram. Sorting needs no scatter, which CUDA cannot do repeatably."""
-    ordered = bins.flatten(1).to(torch.int16).sort().values
-    edges = torch.arange(count + 1, device=bins.device).to(ordered).expand(len(bins), -1)
+def _histogram(values: Tensor) -> Tensor:
+    below = torch.stack([(values <= edge).sum((1, 2)) for edge in STEPS], 1) / values[0].numel()
+    return torch.cat([below[:, :1], below.diff(), 1 - below[:, -1:]], 1)
+
+
+def _shares_of_levels(channel: Tensor) -> Tensor:
+    """Sorting needs no scatter, which CUDA cannot do repeatably."""
+    ordered = (255 * channel).round().clamp(0, 255).flatten(1).to(torch.int16).sort().values
+    edges = torch.arange(257, device=channel.device).to(ordered).expand(len(channel), -1)
     return torch.searchsorted(ordered, edges.contiguous()).diff() / ordered.shape[1]

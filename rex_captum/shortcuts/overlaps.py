@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .kinds import Learnt, Untestable
+from .kinds import Grain, Learnt, Untestable
 from .sample import Sample
 from .sources import CUES
 from .trials import Trial
@@ -70,12 +70,16 @@ def _explain(causes: Sequence[Trial], other: Trial) -> bool:
             return False  # smoothing an image spoils whatever is drawn on it
         keys = cause.cue.usable(sample, keys)
         carriers = cause.carriers(keys)
-        if cause.target != target and 3 * len(carriers) < len(keys):
+        recipients = [key for key in keys if sample.is_other(key, target)]
+        is_rare = all(3 * len(cause.carriers(some)) < len(some) for some in (keys, recipients))
+        if cause.target != target and is_rare:
             return False
         part = part.part(keys, carriers, cause.cue.remove)
     if isinstance(other.cue, Learnt):  # its detector tells at once whether it has gone too
         before = other.carriers([key for key in own if key in part.examples])
-        return 2 * len(other.cue.carriers(part, before)) < len(before)
+        has_gone = 2 * len(other.cue.carriers(part, before)) < len(before)
+        if has_gone or not isinstance(other.cue, Grain):  # a grain is cheap to seek again
+            return has_gone
     if not part.can_judge(target):
         return False
     try:

@@ -44,6 +44,7 @@ class Source(ABC):
         measures: What the latest sample has measured of its images.
         explained: By key, masks that are known already to explain its prediction.
         explained_in_class: How many of a class's images are to have some, at most.
+        detectors: The stock cues that have been taught, which a later audit may share.
         to_explain: That number for each class, as the audit's budget allows.
     """
 
@@ -61,6 +62,7 @@ class Source(ABC):
     measures: dict[object, Any] = field(default_factory=dict)
     explained: dict[int, Tensor] = field(default_factory=dict)
     explained_in_class: int = EXPLAINED_IN_CLASS
+    detectors: dict[object, Any] = field(default_factory=dict)
     to_explain: dict[int, int] = field(default_factory=dict)
     _labels: LabelColumn = field(default_factory=LabelColumn)
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
+from torchvision.transforms.v2.functional import convert_bounding_box_format
+from torchvision.tv_tensors import BoundingBoxes, BoundingBoxFormat
 
 from ..concepts import Looks
 from ..loading.datasets import fingerprints
@@ -51,7 +53,7 @@ class Subjects:
 
     @torch.no_grad()
     def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
-        return self._given(inputs)
+        return _in_corners(self._given(inputs))
 
 
 class SubjectsByRow(Subjects):
@@ -91,16 +93,31 @@ def checked_subjects(given: Any) -> Subjects:
         return Subjects(given)
     if isinstance(given, str | dict) or not hasattr(given, "__getitem__") or not len(given):
         raise TypeError(f"{_FORMS} It is {given!r:.60}.")
+    given = _in_corners(given)
     _as_mask(given[0], (1, 1))
     return SubjectsByRow(given.__getitem__, len(given))
+
+
+def _in_corners(given: Any) -> Any:
+    """torchvision's boxes know their format, which is lost once they are indexed."""
+    if isinstance(given, BoundingBoxes):
+        return convert_bounding_box_format(given, new_format=BoundingBoxFormat.XYXY)
+    return given
 
 
 def _as_mask(given: Any, size: Sequence[int]) -> Tensor | None:
     """None where it holds nothing, or everything."""
     if given is None:
         return None
+    if isinstance(given, BoundingBoxes):
+        given = _in_corners(given).flatten()
     given = torch.as_tensor(given).detach().cpu()
     if given.shape == (4,):
+        if given.is_floating_point() and 0 < given.max() <= 1:
+            raise ValueError(
+                f"The box {given.tolist()} seems to be in shares of a side. Give subjects' boxes "
+                "in pixels: left, top, right and bottom."
+            )
         left, top, right, bottom = given.double().nan_to_num().clamp(min=0).round().int().tolist()
         mask = torch.zeros(tuple(size), dtype=torch.bool)
         mask[top:bottom, left:right] = True

@@ -11,10 +11,12 @@ from PIL import Image
 from torch.nn.functional import avg_pool2d
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.transforms.functional import to_tensor
+from torchvision.tv_tensors import BoundingBoxes, wrap
 from training import Net, loader, monitor, trainer
 
 from rex_captum import Findings, find_shortcuts
 from rex_captum.concepts import Looks, dino
+from rex_captum.shortcuts import checked_subjects
 from rex_captum.shortcuts.segmenting import subject_masks
 
 BOX, CUED = (20, 20, 44, 44), list(range(1, 60, 2))
@@ -127,3 +129,16 @@ def test_dino_finds_a_subject_and_leaves_the_random_state():
     assert mask[34:94, 46:82].float().mean() > 0.9
     assert mask.float().mean() < 0.4
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_boxes_in_shares_of_a_side_are_refused():
+    with pytest.raises(ValueError, match="shares of a side"):
+        find_shortcuts(by_subject, data(), subjects=BOXES / 64)
+
+
+def test_torchvisions_boxes_are_read_in_their_own_format():
+    boxes = BoundingBoxes([[32, 32, 24, 24]] * 60, format="CXCYWH", canvas_size=(64, 64))
+    images = data().tensors[0][:1]
+    for given in (boxes, lambda batch: wrap(boxes[: len(batch)], like=boxes)):
+        (mask,) = checked_subjects(given).masks(images, images, [0])
+        assert (mask.sum(), mask[20:44, 20:44].all()) == (24 * 24, True)

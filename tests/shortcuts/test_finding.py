@@ -248,3 +248,11 @@ def test_findings_of_version_1_open_and_newer_ones_are_refused():
 def test_bad_input(images, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         find_shortcuts(honest, images, **options)
+
+
+def test_a_patch_on_a_rare_class_gives_no_finding_in_the_common_one():
+    images, labels = scenes(400, classes=1)[0], (torch.arange(400) < 12).long()
+    images[:12] = scenes(36, seed=1)[0][1::3]
+    stamp(images, range(12))
+    found = find_shortcuts(leaning(has_logo, classes=2), TensorDataset(images, labels))
+    assert [(each.kind, each.target) for each in found] == [("patch", 1)]

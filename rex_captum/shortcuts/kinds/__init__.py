@@ -21,6 +21,7 @@ __all__ = [
     "Corners",
     "Cue",
     "Exhibit",
+    "Grain",
     "Learnt",
     "Spot",
     "Untestable",

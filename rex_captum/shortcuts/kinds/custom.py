@@ -9,7 +9,7 @@ from ...engine import resized
 from ..detector import local_features
 from ..sample import Batch, Sample
 from .cue import Words
-from .learnt import Learnt
+from .learnt import Learnt, lessons
 
 LOCAL = 0.25  # a change to less of the image has a place
 CHECKED_ON, RELIABLE = 24, 0.7
@@ -49,7 +49,9 @@ class Custom(Learnt):
         if self.detector is not None or not shares.all():
             return self
         features = local_features(sample.looks, sample.shape)
-        cue = self.taught(sample, target, features if shares.median() < LOCAL else "grain")
+        cue = self.taught(
+            sample, lessons(sample, target), features if shares.median() < LOCAL else "grain"
+        )
         spots = sample.map(keys, lambda batch: cue.find(cue.add(batch), batch.looks))
         gain = sum(map(bool, spots)) - len(cue.carriers(sample, keys))
         if gain < RELIABLE * len(keys):

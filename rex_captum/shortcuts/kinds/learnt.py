@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from itertools import compress
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
 from ...concepts import Looks
+from .. import grain
 from ..detector import LEVEL, Detector, Features, feature_maps
 from ..matching import box_of
 from ..sample import Batch, Change, Sample, lead_of
@@ -16,6 +18,7 @@ from .cue import Cue, Spot
 L = TypeVar("L", bound="Learnt")
 SCREENED_ON, CHANGES_AT_ONCE = 4, 16
 LESSONS = 24  # images that are changed for a detector to learn from
+PLAIN_LESSONS = 16  # of those, that it also sees as they are
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,11 +27,13 @@ class Learnt(Cue):
 
     Attributes:
         share: That of the class which carries it, if that is known.
+        leaves_seams: Its detector must see the control too, or it would learn those.
     """
 
     detector: Detector | None = None
     share: float = 0.0
     is_screened = True
+    leaves_seams: ClassVar[bool] = False
 
     def spot(self, images: Tensor) -> Sequence[Spot]:
         return self.find(images, Looks())
@@ -49,23 +54,29 @@ class Learnt(Cue):
         """How much `add` gives each pixel of the cue, (N, H, W)."""
         return torch.ones_like(batch.images[:, 0])
 
-    def taught(self: L, sample: Sample, target: int, features: Features, level: float = LEVEL) -> L:
-        """With a detector that has seen other classes' images with it, and with its control."""
-        keys = lessons(sample, target)
+    def taught(
+        self: L, sample: Sample, keys: Sequence[int], features: Features, level: float = LEVEL
+    ) -> L:
+        """With a detector that has seen these images with it, and without."""
 
-        def maps_of(change: Change) -> Tensor:
-            return sample.stack(keys, lambda x: feature_maps(change(x), features, x.looks, False))
+        def maps_of(some: Sequence[int], change: Change, remembers: bool = False) -> Tensor:
+            return sample.stack(
+                some, lambda x: feature_maps(change(x), features, x.looks, remembers)
+            )
 
-        changed, where, plain = (
-            maps_of(self.add),
-            sample.stack(keys, self.where),
-            maps_of(self.control),
-        )
+        plain = maps_of(keys[-PLAIN_LESSONS:], lambda batch: batch.images, remembers=True)
+        if self.leaves_seams:
+            plain = torch.cat([plain, maps_of(keys[:-PLAIN_LESSONS] or keys, self.control)])
+        changed, where = maps_of(keys, self.add), sample.stack(keys, self.where)
         return replace(self, detector=Detector.learnt(features, changed, where, plain, level))
 
     def carriers(self, sample: Sample, keys: Sequence[int]) -> list[int]:
-        spots = sample.map(keys, lambda batch: self.find(batch.images, batch.looks))
-        return [key for key, spot in zip(keys, spots, strict=True) if spot]
+        if (detector := self.detector) is None or not keys:
+            return []
+        if detector.features == "grain":  # whose statistics every class and run shares
+            maps = sample.measured(keys, grain.statistics)[..., None, None]
+            return list(compress(keys, detector.peaks(maps) > detector.level))
+        return list(compress(keys, sample.map(keys, lambda x: self.find(x.images, x.looks))))
 
 
 def lessons(sample: Sample, target: int) -> list[int]:

@@ -15,7 +15,7 @@ from ..layers import painted_out
 from ..sample import Batch, Sample
 from ..stock import DRAWINGS, PROCESSES, opacity_of
 from .cue import Words
-from .learnt import Learnt
+from .learnt import LESSONS, Learnt
 from .thing import Thing
 
 LEAST_TURNED, WORTH_A_DETECTOR = 3, 0.25  # as a count and a share of the screening images
@@ -40,10 +40,11 @@ class Stock(Learnt):
         turned = [key for key, given in zip(keys, classes, strict=True) if given == target]
         if len(turned) < max(LEAST_TURNED, WORTH_A_DETECTOR * len(keys)):
             return
-        cue, own = (
-            self.taught(sample, target, features, LEVELS.get(self.name, LEVEL)),
-            sample.members(target),
-        )
+        # It learns from the pixels alone, so one detector serves all classes and runs.
+        level, taught = LEVELS.get(self.name, LEVEL), sample.source.detectors
+        if (name := (self.name, features, sample.shape)) not in taught:
+            taught[name] = self.taught(sample, list(sample.examples)[-LESSONS:], features, level)
+        cue, own = taught[name], sample.members(target)
         if len(cue.carriers(sample, first := own[:FIRST_LOOK])) < LEAST_SHARE * len(first):
             return
         having = len(cue.carriers(sample, own := own[:MOST_IMAGES]))

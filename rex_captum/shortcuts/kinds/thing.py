@@ -58,6 +58,7 @@ class Thing(Learnt):
         "Crop it out, paint it over, or drop those files.",
     )
     threshold = 0.35
+    leaves_seams = True
 
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator["Thing"]:
@@ -67,7 +68,9 @@ class Thing(Learnt):
             thing = cls(layers=layers, **controls_in(sample, target))
             if screened_effect(sample, target, thing) < WORTH_A_DETECTOR:
                 continue
-            thing = thing.taught(sample, target, local_features(sample.looks, sample.shape))
+            thing = thing.taught(
+                sample, lessons(sample, target), local_features(sample.looks, sample.shape)
+            )
             masks = sample.stack(keys, partial(_cover, thing))
             rows = masks.flatten(1).any(1).nonzero()[:, 0].tolist()
             is_known = any(2 * (masks & earlier).sum() > masks.sum() for earlier in known)
@@ -129,7 +132,9 @@ class Picked(Thing):
     def once_confirmed(self, sample: Sample, target: int) -> "Picked":
         if self.detector is not None:
             return self
-        return self.taught(sample, target, local_features(sample.looks, sample.shape))
+        return self.taught(
+            sample, lessons(sample, target), local_features(sample.looks, sample.shape)
+        )
 
 
 def controls_in(sample: Sample, target: int) -> dict:
