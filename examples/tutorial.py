@@ -6,16 +6,22 @@ from pathlib import Path
 import pytorch_lightning as pl
 import timm
 import torch
-from torch.utils.data import DataLoader, random_split
+from torch.utils.data import DataLoader, Subset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from rex_captum.callbacks import REXCallback
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-steps = transforms.Resize((96, 96)), transforms.ToTensor(), transforms.Normalize(MEAN, STD)
-photos = ImageFolder(Path(sys.argv[1]), transforms.Compose(steps))
-train_set, val_set = random_split(photos, [0.75, 0.25], torch.Generator().manual_seed(0))
+prepare = transforms.ToTensor(), transforms.Normalize(MEAN, STD)
+augment = transforms.RandomResizedCrop(96, (0.7, 1)), transforms.ColorJitter(0.1, 0.1)
+photos = ImageFolder(Path(sys.argv[1]), transforms.Compose([transforms.Resize((96, 96)), *prepare]))
+augmented = ImageFolder(photos.root, transforms.Compose([*augment, *prepare]))
+rows = torch.randperm(len(photos), generator=torch.Generator().manual_seed(0)).tolist()
+train_set, val_set = (
+    Subset(augmented, rows[len(rows) // 4 :]),
+    Subset(photos, rows[: len(rows) // 4]),
+)
 
 
 class Classifier(pl.LightningModule):

@@ -40,6 +40,7 @@ class RunFolder:
         self.record_file, self.report = self.path / "run.json", self.path / "report.html"
         self.summary, self.carriers = self.path / "summary.csv", self.path / "carriers.csv"
         self.findings, self.masks = self.path / "shortcuts.npz", self.path / "masks"
+        self.verdicts, self.retest = self.path / "verdicts.json", self.path / "retest.json"
         self.concepts, self.mask_table = self.path / "concepts.npz", self.masks / "masks.csv"
 
     @staticmethod
@@ -116,6 +117,7 @@ class RunFolder:
         self.remove_masks()
         findings = [*self.path.glob("shortcuts*.npz"), *self.path.glob("carriers*.csv")]
         made = {self.report, self.summary, self.record_file, self.concepts, *findings}
+        made |= {self.verdicts, self.retest}
         discard(*made.difference(but))
 
     @contextmanager

@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return explain(**options)
         from .audit import audit, retest  # imports the report
 
+        options["flags"] = {
+            name: options.pop(name) for name in ("check", "allow", "strict", "json")
+        }
         return audit(**options) if command == "audit" else retest(**options)
     except (OSError, ValueError) as error:
         print(f"rex-captum: {error}", file=sys.stderr)

@@ -1,6 +1,6 @@
 """rex-captum audit and retest"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from rex_captum.report import write_report
 from .concepts import update_concepts
 from .explain import opened
 from .photos import Photos, tell
+from .verdicts import Gate
 
 
 class FileSource(shortcuts.Source):
@@ -63,14 +64,19 @@ class FileSource(shortcuts.Source):
         return Framing.of(self._photos.decode(self._files[key]), self._photos.model.crop)
 
 
-def audit(subjects: str | None, num_images: int | None, **options: Any) -> int:
+def audit(
+    subjects: str | None, num_images: int | None, flags: Mapping[str, Any], **options: Any
+) -> int:
     """Find the shortcuts, explain a sample, write the report, and return the exit status."""
     count, out = checked_count("num_images", num_images), options["out"]
+    gate = _gate(flags, RunFolder(out).verdicts)
     with opened(**options) as run:
         results, photos, files = run.results, run.photos, run.read()
         claim(results.folder.carriers, results.folder.findings)
         source = FileSource(photos, [each.path for each in files], subjects, run.fail)
         if not (findings := shortcuts.audit(source)).judged:
+            if gate.check:
+                return gate.after_audit(findings)
             raise ValueError(f"{findings}\nTo explain so few images, use rex-captum explain.")
         run.explain(run.reuse([files[key] for key in to_explain(source, findings, count)]))
         if results.is_outdated:
@@ -80,19 +86,28 @@ def audit(subjects: str | None, num_images: int | None, **options: Any) -> int:
         if (concepts := update_concepts(results, source.subjects.looks)).classes:
             print(f"\n{concepts}")
     print(f"\n{findings}\nSee {write_report([out])[0]}")
-    return int(bool(run.tally["failed"]))
+    return gate.after_audit(findings) or int(bool(run.tally["failed"]))
 
 
-def retest(findings: Path, load: Callable[[], Photos], subjects: str | None) -> int:
+def retest(
+    findings: Path, load: Callable[[], Photos], subjects: str | None, flags: Mapping[str, Any]
+) -> int:
     """Print what saved findings do to another model."""
+    gate = _gate(flags, RunFolder(findings if findings.is_dir() else findings.parent).retest)
     if not findings.is_dir():
         audits = [Findings.load(findings)]
     elif not (audits := (folder := RunFolder(findings)).load_findings(folder.load_record())):
         raise ValueError(f"{findings} holds no findings. Name the --out of rex-captum audit.")
     if not (saved := [each for some in audits for each in some]):
         print(f"{findings} holds no finding.")
-        return 0
+        return gate.after_retest([])
     source = FileSource(photos := load(), list(photos.found.files.values()), subjects)
-    for before, now in zip(saved, shortcuts.retest(saved, source), strict=True):
-        print(f"Before: {before}\nNow:    {now}")
-    return int(bool(source.failed))
+    tested = shortcuts.retest(saved, source)
+    for before, now in zip(saved, tested, strict=True):
+        verdict = " It is confirmed." if now.verdict == "confirmed" else ""  # others say so
+        print(f"Before: {before}\nNow:    {now}{verdict}")
+    return gate.after_retest(tested) or int(bool(source.failed))
+
+
+def _gate(flags: Mapping[str, Any], usual_path: Path) -> Gate:
+    return Gate(flags["check"], flags["allow"] or [], flags["strict"], flags["json"] or usual_path)

@@ -35,7 +35,13 @@ HELP = {
     "--config": "A YAML or JSON file of REX settings. Flags win over it.",
     "--subjects": "A folder of masks named like the images, a CSV of file, left, top, right and "
     "bottom, or false to leave backgrounds untested. By default DINOv2 finds them.",
-    "--num_images": "To explain. By default six of each class.",
+    "--num_images": "To explain. By default up to 96, shared by the classes.",
+    "--check": "Exit with 3 if a shortcut is confirmed, no class can be judged, or a retest is not "
+    "cleared.",
+    "--allow": "CLASS:KIND, which --check accepts. It may be given again.",
+    "--strict": "Make --check fail on what is inconclusive, to review or untested too.",
+    "--json": "The file for the verdicts. By default verdicts.json in --out, or for a retest "
+    "retest.json beside the findings.",
     "--threshold": "The score that a detector's box must exceed.",
 }
 
@@ -82,6 +88,10 @@ def _commands() -> dict[str, ArgumentParser]:
     add("--overwrite", explain, audit, action="store_true")
     add("--config", explain, audit)
     add("--subjects", audit, retest)
+    add("--check", audit, retest, action="store_true")
+    add("--allow", audit, retest, action="append")
+    add("--strict", audit, retest, action="store_true")
+    add("--json", audit, retest, type=Path)
     add("--num_images", audit, type=int)
     add("--threshold", explain, type=float, default=THRESHOLD)
     add("folder", masks, type=Path)

@@ -63,6 +63,9 @@ class Looks:
         features, attention = zip(*(found[each] for each in ids), strict=True)
         return torch.stack(features).float(), torch.stack(attention)
 
+    def forget(self) -> None:
+        self._known.clear()
+
     def maps(self, pixels: Tensor, is_plain: bool, remembers: bool = True) -> Tensor:
         """Features on a coarse grid, (N, D, rows, columns), on the CPU."""
         if is_plain:

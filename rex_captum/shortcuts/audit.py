@@ -15,11 +15,12 @@ from ..engine import checked_once, random_state_kept
 from ..loading.datasets import Example
 from ..normalisation import Channels
 from ..storage import summed
-from .findings import Findings, Shortcut, with_carriers
+from .findings import Findings
 from .kinds import USERS_OWN, Untestable
 from .necessity import NEEDED, class_needs
 from .overlaps import causes_of
 from .sample import FEWEST_IN_CLASS, Sample
+from .shortcut import Shortcut, with_carriers
 from .sources import CUES, DataSource, Source
 from .trials import Check, Trial
 

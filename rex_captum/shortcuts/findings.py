@@ -1,155 +1,24 @@
 """What an audit returns: every check, and the shortcuts among them."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterable
 from os import PathLike
 from statistics import fmean
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import storage
-from ..config import REXConfig
-from ..drawing.panels import draw_box, fitted
-from ..drawing.sheets import Figure, Strip, lay_out
-from ..engine import checked_once, random_state_kept
-from ..normalisation import AS_PIXELS, Normalisation, in_eight_bits
-from .carriers import carriers_of
-from .detector import Detector
 from .evidence import FEWEST_PAIRS
-from .kinds import Corners, Cue, Exhibit, cue_class
-from .necessity import NEEDED
-from .remedy import Remedied, TrainingSource
-from .sample import Sample
-from .sources import DataSource, Source
-from .trials import Check, Trial
+from .gate import Allowed, objections_to
+from .remedies import Augmentation, Remedied
+from .shortcut import Shortcut, from_plain, remedied, to_plain, with_tuples
+from .trials import Check
 
-PICTURE_SIDE, PICTURE_COLUMNS = 150, 9
 MOST_TOLD = 3  # of the effects under their threshold, and of the reasons for no verdict
 WORTH_TELLING = 0.1
 NEAR_CHANCE = 0.15  # as a share of the way from chance to perfect
-OTHER_SPREAD = 1.8  # inputs whose spread differs by this factor are normalised otherwise
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Shortcut(Check):
-    """Something that gives a class, and what changing images has shown of it.
-
-    Attributes:
-        reliance: The share of its carriers in the target class that change class without it.
-        carriers: The indices of the images that carry it. One that cannot be known is None.
-        boxes: Where each does: left, top, right and bottom, in pixels. None if it is everywhere.
-        names: Each carrier's file, or None.
-        thumbnails: A small picture of each carrier in 8 bits, or None after the first 200.
-        images: How many images were scanned.
-        mean: With `std`, the images' normalisation, as it was given or guessed.
-        shape: That of one image, and `spread` the standard deviation of its values.
-    """
-
-    cue: Cue
-    reliance: float | None
-    exhibits: list[Exhibit]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    shape: tuple[int, ...]
-    spread: float
-    carriers: list[int | None] = field(default_factory=list)
-    boxes: list[Corners] | None = None
-    names: list[str | None] = field(default_factory=list)
-    thumbnails: list[Tensor | None] = field(default_factory=list)
-    images: int = 0
-
-    @staticmethod
-    def of(trial: Trial, check: Check) -> "Shortcut":
-        """Its carriers are still to be found."""
-        return Shortcut(
-            **vars(check),
-            **trial.sample.normalisation._asdict(),
-            cue=trial.cue,
-            reliance=trial.reliance(),
-            exhibits=trial.exhibits(),
-            shape=trial.sample.shape,
-            spread=trial.sample.spread,
-        )
-
-    @property
-    def carrier_names(self) -> list[str | None]:
-        """What to call each carrier: its file, or else its index. None if neither is known."""
-        pairs = zip(self.names, self.carriers, strict=True)
-        return [name or (None if at is None else f"image {at}") for name, at in pairs]
-
-    def __str__(self) -> str:
-        words, label = self.cue.words, self.label
-        sentences = [f"{label}: {words.noun}."]
-        if self.cue.has_carriers:
-            sentences.append(f"It is on {len(self.carriers)} of {self.images} images.")
-        if unknown := self.carrier_names.count(None):
-            sentences.append(f"Which files {unknown} of those are cannot be told from this loader.")
-        if self.flips is not None:
-            turned = round(self.flips * (self.trials or 0))
-            counted = f" ({turned} of {self.trials})" if self.trials else ""
-            sentences.append(f"{words.added} it turns {self.flips:.0%} into {label}{counted}.")
-            sentences.append(f"{words.control} turns {self.control:.0%}.")
-        if self.reliance is not None:
-            sentences.append(f"Without it, {self.reliance:.0%} of its carriers change class.")
-        if self.verdict != "confirmed":
-            sentences.append(f"It is {self.verdict}: {self.reason}.")
-        return " ".join(sentences)
-
-    def __repr__(self) -> str:
-        return f"Shortcut({str(self)!r})"
-
-    def plot(self) -> Figure:
-        """Some of its carriers, and other images with the cue and with its control."""
-        blank = Strip("", [torch.full((1, PICTURE_SIDE, 3), 255).byte().numpy()], [""])
-        return lay_out(self.strips() or [blank], PICTURE_COLUMNS, heading=str(self))
-
-    def _repr_png_(self) -> bytes:
-        return self.plot()._repr_png_()
-
-    def strips(self) -> list[Strip]:
-        """The rows of `plot`, each a title, RGB pictures and their captions."""
-        strips = []
-        for title, images, captions, boxes in self.exhibits:
-            pictures = [fitted(AS_PIXELS.picture(x), PICTURE_SIDE) for x in images.float().numpy()]
-            for picture, box in zip(pictures, boxes, strict=False):
-                if any(box):
-                    draw_box(picture, box, PICTURE_SIDE / max(images.shape[2:]))
-            strips.append(Strip(title, pictures, captions))
-        return strips
-
-    def test(
-        self,
-        model: Callable[..., Any],
-        images: Any,
-        config: REXConfig | None = None,
-        **options: Any,
-    ) -> "Shortcut":
-        """Its effects on another model, and its carriers in `images`.
-
-        Args:
-            options: Those of `find_shortcuts`. Give `class_names` if that model's may be in another
-                order, `mean` and `std` if they are not this finding's, and a saved cue's function.
-        """
-        return retest([self], DataSource(model, images, config, **options))[0]
-
-    def remedy(self, dataset: Any, **options: Any) -> Remedied:
-        """As `Findings.remedy`, for this one alone."""
-        is_accepted = self.reason == NEEDED  # by whoever calls this on an item for review
-        finding = replace(self, verdict="confirmed") if is_accepted else self
-        return Findings([finding]).remedy(dataset, **options)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        Findings([self], self.images).save(path)
-
-    @staticmethod
-    def load(path: str | PathLike[str]) -> "Shortcut":
-        """The strongest in a file. `Findings.load` gives them all."""
-        if not (found := Findings.load(path)):
-            raise ValueError(f"{path} holds no finding. Use Findings.load.")
-        return found[0]
 
 
 class Findings(list[Shortcut]):
@@ -243,34 +112,52 @@ class Findings(list[Shortcut]):
         """An empty list would pass for an all-clear."""
         return str(self)
 
+    def assert_clean(self, allow: Allowed = (), strict: bool = False) -> None:
+        """Raises an AssertionError if a shortcut is confirmed, or no class could be judged.
+
+        Args:
+            allow: What a person has accepted, as pairs of a class's name or number and a kind.
+            strict: Fail on what is inconclusive, to review or untested too, and do not just warn.
+        """
+        failures, doubts = objections_to(self, allow)
+        if failures or (strict and doubts):
+            raise AssertionError("\n".join(failures + doubts if strict else failures))
+        if doubts:
+            warnings.warn("\n".join(["No shortcut is confirmed, but:", *doubts]), stacklevel=2)
+
+    def augmentation(self, **options: Any) -> Augmentation:
+        """A function of images and labels, in whose batches no confirmed cue goes with a class.
+
+        Args:
+            options: `mean`, `std`, `class_names`, `subjects`, `cues` and `config`, as for `test`.
+        """
+        return Augmentation([each for each in self if each.verdict == "confirmed"], **options)
+
     def remedy(
         self,
         dataset: Any,
         *,
         transform: Callable[[Tensor], Any] | None = None,
         balance: bool = True,
+        image: str | int | None = None,
+        label: str | int | None = None,
         **options: Any,
     ) -> Remedied:
-        """A Dataset like this one, in which no confirmed cue goes with a class.
+        """A Dataset like this one, whose images have been through the `augmentation`.
 
         Args:
-            dataset: It must give the same pixels each time, prepared as the model takes them.
-            transform: Your augmentation, which comes after the remedy.
-            balance: Draw the classes equally often.
-            options: As for `test`. Subjects and carriers are found once, on the `device`.
+            dataset: Its images are prepared as the model takes them. It may augment at random.
+            transform: Is applied to each image afterwards.
+            balance: Draw rare classes more often, among the rows of a loader's batch.
+            image: With `label`, the key or place of that part of an item, if it is in doubt.
+            options: As for `augmentation`, and the `device` on which subjects are found.
         """
-        source = TrainingSource(dataset, **options)
-        confirmed = [each for each in self if each.verdict == "confirmed"]
-        confirmed.sort(key=lambda each: not each.cue.replaces_all)  # or it would cover the others
-        with random_state_kept(source.device):
-            first, cues = _moved(confirmed, source, 64)
-            targets = [finding.target for finding in confirmed]
-            return Remedied(cues, targets, source, first, transform, balance)
+        return remedied(self.augmentation, dataset, transform, balance, image, label, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write them to a path or an fsspec URL, whole or not at all."""
         checks = list(map(vars, self.checks))
-        plain = {"findings": _to_plain(self), "to_review": _to_plain(self.to_review)}
+        plain = {"findings": to_plain(self), "to_review": to_plain(self.to_review)}
         storage.write_findings(path, vars(self) | {"checks": checks} | plain)
 
     @staticmethod
@@ -278,90 +165,8 @@ class Findings(list[Shortcut]):
         """No code in the file is run."""
 
         def build(content: dict[str, Any]) -> Findings:
-            checks = [Check(**_with_tuples(each)) for each in content.pop("checks")]
-            content["to_review"] = map(_from_plain, content["to_review"])
-            return Findings(map(_from_plain, content.pop("findings")), checks=checks, **content)
+            checks = [Check(**with_tuples(each)) for each in content.pop("checks")]
+            content["to_review"] = map(from_plain, content["to_review"])
+            return Findings(map(from_plain, content.pop("findings")), checks=checks, **content)
 
         return storage.read_findings(path, build)
-
-
-def with_carriers(shortcuts: Sequence[Shortcut], sample: Sample) -> list[Shortcut]:
-    found = carriers_of([each.cue for each in shortcuts], sample.source, sample.normalisation)
-    return [replace(each, **facts) for each, facts in zip(shortcuts, found, strict=True)]
-
-
-@checked_once()
-def retest(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcut]:
-    """The same questions, of another model and other images."""
-    with random_state_kept(source.device):
-        sample, cues = _moved(shortcuts, source, source.room)
-        targets = [_target_in(each, source) for each in shortcuts]
-        source.names = source.names or {x.target: x.label for x in shortcuts if x.is_named}
-        trials = [Trial(sample, *pair) for pair in zip(targets, cues, strict=True)]
-        return with_carriers([Shortcut.of(x, x.check(len(trials))) for x in trials], sample)
-
-
-def _moved(shortcuts: Sequence[Shortcut], source: Source, count: int) -> tuple[Sample, list[Cue]]:
-    """A sample of other images, and the cues as they fit those."""
-    own = next((Normalisation(each.mean, each.std) for each in shortcuts), None)
-    sample = Sample(source, source.drawn(count), source.normalisation or own)
-    for each in shortcuts:
-        if sample.shape[0] != each.shape[0]:
-            raise ValueError(
-                f"The finding has {each.shape[0]} channels, and the images have {sample.shape[0]}."
-            )
-        is_alike = 1 / OTHER_SPREAD < sample.spread / each.spread < OTHER_SPREAD
-        if not (is_alike or source.normalisation):
-            raise ValueError(
-                "These images seem to be normalised otherwise than the finding's. Give their mean "
-                "and std, or mean=finding.mean and std=finding.std if they are normalised alike."
-            )
-    return sample, [each.cue.moved_to(sample, each.shape[1:]) for each in shortcuts]
-
-
-def _target_in(shortcut: Shortcut, source: Source) -> int:
-    targets = [shortcut.target]
-    if source.names and shortcut.is_named:
-        named = [at for at, x in source.names.items() if x.casefold() == shortcut.label.casefold()]
-        targets = targets if shortcut.target in named else named
-    if len(targets) != 1 or targets[0] >= source.classes:
-        raise ValueError(
-            f"The finding is of {shortcut.label}, and this model has no one class of that name or "
-            "number. Give it the class names that the finding was made with."
-        )
-    return targets[0]
-
-
-def _to_plain(value: Any) -> Any:
-    if isinstance(value, Shortcut | Cue):
-        plain = {each.name: _to_plain(getattr(value, each.name)) for each in fields(value)}
-        return plain if isinstance(value, Shortcut) else {"type": type(value).__name__, **plain}
-    if isinstance(value, Exhibit):
-        return value._asdict() | {"images": in_eight_bits(value.images).numpy()}
-    if isinstance(value, Detector):
-        return value._asdict() | {"weights": value.weights.numpy()}
-    if isinstance(value, list):
-        return list(map(_to_plain, value))
-    if callable(value):
-        return None
-    return value.numpy() if isinstance(value, Tensor) else value
-
-
-def _from_plain(content: dict[str, Any]) -> Shortcut:
-    cue: dict[str, Any]
-    cue = {k: torch.from_numpy(v) if hasattr(v, "dtype") else v for k, v in content["cue"].items()}
-    if detector := cue.get("detector"):
-        cue["detector"] = Detector(**detector | {"weights": torch.from_numpy(detector["weights"])})
-    content["cue"] = cue_class(str(cue.pop("type")))(**cue)
-    content["exhibits"] = [
-        Exhibit(**each | {"images": torch.from_numpy(each["images"]) / 255})
-        for each in content["exhibits"]
-    ]
-    content["thumbnails"] = [x if x is None else torch.from_numpy(x) for x in content["thumbnails"]]
-    content["boxes"] = content["boxes"] and list(map(tuple, content["boxes"]))
-    return Shortcut(**_with_tuples(content))
-
-
-def _with_tuples(content: dict[str, Any]) -> dict[str, Any]:
-    names = content.keys() & {"interval", "mean", "std", "shape"}
-    return content | {name: content[name] and tuple(content[name]) for name in names}

@@ -8,7 +8,7 @@ from .sources import CUES
 from .trials import Trial
 
 DRAWN = "frame", "patch"
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.75  # of the carriers that a detector names, some of which are wrong
 OWN_IMAGES, OTHER_IMAGES = 32, 64
 # Where two cues explain each other, the earlier kind is told, unless the later one's effect is
 # larger by this much for each place between them. Of two mirror images, the rarer class's is.
@@ -25,10 +25,11 @@ def causes_of(confirmed: Sequence[Trial]) -> dict[Trial, Trial]:
         # A detector may have learnt two cues as one.
         own = [each for each in kept if each.target == trial.target]
         jointly = [own] if len(own) > 1 and isinstance(trial.cue, Learnt) else []
-        if explaining := next((x for x in singly + jointly if _explain(x, trial)), None):
-            causes[trial] = explaining[0]
+        explaining = next((x[0] for x in singly + jointly if _explain(x, trial)), None)
+        if explaining and not (explaining in kept and _says_as_much(trial, explaining)):
+            causes[trial] = explaining
             continue
-        explained = [each for each in kept if _explain([trial], each)]
+        explained = [each for each in kept if each is explaining or _explain([trial], each)]
         if plainer := next((each for each in explained if _says_as_much(each, trial)), None):
             causes[trial] = plainer
             continue

@@ -54,6 +54,13 @@ class Batch(NamedTuple):
         """(N, 1, H, W), for images that all have one."""
         return torch.stack(self.masks)[:, None].to(self.images.device)  # type: ignore[arg-type]
 
+    def rows(self, chosen: list[int]) -> "Batch":
+        lists = {
+            name: [getattr(self, name)[row] for row in chosen]
+            for name in ("draws", "classes", "keys", "masks")
+        }
+        return self._replace(images=self.images[chosen], inputs=self.inputs[chosen], **lists)  # type: ignore[arg-type]
+
 
 Change = Callable[[Batch], Tensor]
 

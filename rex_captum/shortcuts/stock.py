@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn.functional import interpolate
+from torchvision.transforms.functional import gaussian_blur
 
 
 def pixelation(image: Tensor, rng: random.Random) -> Tensor:
@@ -21,6 +22,12 @@ def pixelation(image: Tensor, rng: random.Random) -> Tensor:
 def posterisation(image: Tensor, rng: random.Random) -> Tensor:
     levels = rng.uniform(4, 8)
     return ((image * levels).round() / levels).clamp(0, 1)
+
+
+def sharpening(image: Tensor, rng: random.Random) -> Tensor:
+    """An unsharp mask."""
+    soft = gaussian_blur(image, [9, 9], [rng.uniform(0.8, 2)] * 2)
+    return (image + rng.uniform(1.5, 4) * (image - soft)).clamp(0, 1)
 
 
 def text(pen: ImageDraw.ImageDraw, width: int, height: int, rng: random.Random) -> None:
@@ -54,7 +61,7 @@ def measuring_marks(pen: ImageDraw.ImageDraw, width: int, height: int, rng: rand
 
 Drawing = Callable[[ImageDraw.ImageDraw, int, int, random.Random], None]
 # By the noun that a finding uses.
-PROCESSES = {"pixelation": pixelation, "too few levels": posterisation}
+PROCESSES = {"pixelation": pixelation, "too few levels": posterisation, "sharpening": sharpening}
 DRAWINGS: dict[str, Drawing] = {"text": text, "measuring marks": measuring_marks}
 
 

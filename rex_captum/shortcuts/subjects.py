@@ -51,6 +51,11 @@ class Subjects:
             del self._known[oldest]
         return masks
 
+    def forget(self) -> None:
+        """Before it is copied to a loader's workers."""
+        self._known.clear()
+        self.looks.forget()
+
     @torch.no_grad()
     def _find(self, inputs: Tensor, pixels: Tensor, rows: list[int | None]) -> Sequence[Any]:
         return _in_corners(self._given(inputs))

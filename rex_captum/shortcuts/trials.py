@@ -116,6 +116,25 @@ class Trial:
             Check.about(source, *about, verdict, reason), trials=evidence.pairs, **figures
         )
 
+    def share(self) -> float | None:
+        """That of the class which carries it."""
+        own = self.sample.members(self.target)[: 2 * MOST_CARRIERS]
+        return len(self.carriers(own)) / len(own) if own and self.cue.has_carriers else None
+
+    def accuracies(self) -> tuple[tuple[int, int] | None, tuple[int, int] | None]:
+        """Of the class's labelled images with it and without: how many are right, of how many."""
+        examples, target = self.sample.examples, self.target
+        own = [key for key in examples if examples[key].label == target][: 2 * MOST_CARRIERS]
+        if not self.cue.has_carriers:
+            return None, None
+        carriers = set(self.carriers(own))
+
+        def tally(keys: set[int]) -> tuple[int, int] | None:
+            right = sum(examples[key].prediction == target for key in keys)
+            return (right, len(keys)) if keys else None
+
+        return tally(carriers), tally(set(own) - carriers)
+
     def reliance(self) -> float | None:
         """The share of its carriers in the class that leave it without the cue, if any."""
         sample, target = self.sample, self.target

@@ -71,7 +71,27 @@ def test_an_audit_names_the_files_and_a_retest_shows_the_fix(boxes, capsys):
     assert "patch" not in [row["kind"] for row in table("carriers.csv")]
 
 
-@pytest.mark.parametrize("name", ["carriers.csv", "shortcuts.npz"])
+def test_a_check_fails_a_build_until_the_shortcut_is_accepted_or_cleared(boxes, capsys):
+    def verdicts(name):
+        content = json.loads(Path("rex-out", name).read_text("utf-8"))
+        return content["passed"], {(x["label"], x["kind"]): x["verdict"] for x in content["checks"]}
+
+    audit = ["audit", "photos", "--num-images", "1", *MODEL, "net.py:leans", "--check"]
+    assert main(audit) == 3
+    assert "A shortcut is confirmed. silk: a recurring patch" in capsys.readouterr().err
+    assert verdicts("verdicts.json")[1]["silk", "patch"] == "confirmed"
+    retest = ["retest", "rex-out", "photos", "--check", *MODEL]
+    assert main([*retest, "net.py:leans"]) == 3
+    assert verdicts("retest.json") == (False, {("silk", "patch"): "confirmed"})
+    assert main([*retest, "net.py:leans", "--allow", "Silk:patch", "--allow", "wool:tone"]) == 0
+    assert main([*retest, "net.py:fixed"]) == 0
+    assert verdicts("retest.json") == (True, {("silk", "patch"): "cleared"})
+    assert main([*audit, "--allow", "silk:patch"]) == 0
+    assert main([*audit, "--allow", "silk"]) == 1
+    assert "CLASS:KIND" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["carriers.csv", "shortcuts.npz", "verdicts.json"])
 def test_a_file_that_is_not_ours_stays(name, boxes):
     Path("rex-out").mkdir()
     Path("rex-out", name).write_text("mine")

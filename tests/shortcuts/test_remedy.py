@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 import torch
 from cues import has_logo, leaning, scenes, stamp
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset
 
-from rex_captum import find_shortcuts
+from rex_captum import Findings, REXConfig, find_shortcuts
 from shortcuts import test_backgrounds as backgrounds
 from shortcuts.test_kinds import PLANTED, SCALE, planted
 
@@ -76,7 +76,7 @@ def test_items_keep_their_form_and_rare_classes_come_more_often(found):
     ]
     mended = found.remedy(items, transform=lambda image: image[:, :8])
     torch.manual_seed(0)
-    drawn = [each for _ in range(5) for each in mended]
+    drawn = [x for _ in range(5) for some in DataLoader(mended, 30, collate_fn=list) for x in some]
     assert (len(mended), drawn[0].keys(), drawn[0]["image"].shape) == (
         90,
         items[0].keys(),
@@ -98,8 +98,8 @@ class Flipping(TensorDataset):
 @pytest.mark.parametrize(
     ("dataset", "message"),
     [
-        (Flipping(IMAGES, LABELS), "transform="),
-        ([*DATA] * 4 + [(IMAGES[0, :, :20], LABELS[0])], "Resize them to one"),
+        ([(image.byte(), label) for image, label in DATA], "float tensor"),
+        ([], "empty"),
         (DataLoader(DATA), "takes a Dataset"),
         (TensorDataset(IMAGES / 5, LABELS), "normalised otherwise"),
     ],
@@ -119,3 +119,92 @@ def test_each_process_of_a_ddp_run_can_take_its_half_from_a_pickle(found):
     images, labels = map(torch.cat, zip(*halves, strict=True))
     assert len(labels) == 4 * len(DATA)
     assert_goes_with_no_class(has_logo(images), labels)
+
+
+def test_the_augmentation_mends_batches_and_repeats_under_a_seed(found):
+    mend, batches = found.augmentation(), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        images, labels = mend(IMAGES, LABELS)
+        batches.append(images)
+    assert labels is LABELS
+    assert torch.equal(*batches)
+    assert_goes_with_no_class(has_logo(images), labels)
+    assert "class 1, a recurring patch: changed 180 of 180 images" in repr(mend)
+    soft = torch.nn.functional.one_hot(LABELS).float()
+    assert_goes_with_no_class(has_logo(mend(IMAGES.double(), soft)[0].float()), LABELS)
+    last = found.augmentation(config=REXConfig(channel_axis=-1))(IMAGES.movedim(1, 3), LABELS)[0]
+    assert_goes_with_no_class(has_logo(last.movedim(3, 1)), LABELS)
+
+
+def test_without_a_finding_nothing_changes():
+    assert torch.equal(Findings().augmentation()(IMAGES, LABELS)[0], IMAGES)
+    assert torch.equal(epochs(Findings().remedy(DATA), 1)[0], IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("batch", "words"), [((IMAGES.byte(), LABELS), "float tensor"), ((IMAGES, [1]), "for each")]
+)
+def test_a_bad_batch_is_named(batch, words, found):
+    with pytest.raises((TypeError, ValueError), match=words):
+        found.augmentation()(*batch)
+
+
+def test_the_augmentation_swaps_backgrounds_by_a_function():
+    data, boxes = backgrounds.data(), backgrounds.BOXES
+    found = find_shortcuts(backgrounds.by_background, data, subjects=boxes)
+    mend = found.augmentation(subjects=lambda batch: boxes[: len(batch)])
+    images = torch.cat([mend(*data.tensors)[0] for _ in range(4)])
+    labels = data.tensors[1].repeat(4)
+    assert_goes_with_no_class(backgrounds.by_background(images).argmax(1), labels)
+    with pytest.raises(ValueError, match="as a function"):
+        found.augmentation(subjects=boxes)(*data.tensors)
+
+
+def test_a_dataset_that_augments_at_random_is_taken_as_it_is(found):
+    dataset = Flipping(IMAGES, LABELS)
+    dataset.classes = ["a", "b", "c"]
+    images, labels = epochs(mended := found.remedy(dataset))
+    assert_goes_with_no_class(has_logo(images) | has_logo(images.flip(3)), labels)
+    assert mended.classes == dataset.classes
+
+
+def test_only_the_image_of_an_item_changes(found):
+    items = [
+        {"patient": 1000 + row // 5, "depth": image, "scan": image.numpy(), "grade": label}
+        for row, (image, label) in enumerate(DATA)
+    ]
+    mended = found.remedy(items, image="scan")
+    drawn = [mended[row] for row in range(90)]
+    assert all(x["depth"] is y["depth"] for x, y in zip(drawn, items, strict=True))
+    images = torch.stack([torch.from_numpy(each["scan"]) for each in drawn])
+    assert_goes_with_no_class(has_logo(images), LABELS)
+    with pytest.raises(ValueError, match="no key or place"):
+        found.remedy(items, label="class")
+
+
+def test_a_label_that_cannot_be_told_costs_only_the_balance(found):
+    with pytest.warns(UserWarning, match="label="):
+        mended = found.remedy([(image, row) for row, image in enumerate(IMAGES)])
+    images, rows = epochs(mended)
+    assert_goes_with_no_class(has_logo(images), LABELS[rows])
+
+
+def test_a_split_gives_only_its_own_rows_and_no_label_is_no_class(found):
+    labels = [-1] + [int(row % 6 == 1) for row in range(1, 90)]
+    mended = found.remedy(list(zip(IMAGES, labels, range(90), strict=True)))
+    _, drawn, rows = epochs(Subset(mended, range(60)), 10)
+    assert rows.max() < 60
+    assert (drawn == -1).sum() <= 10
+    assert 0.4 < (drawn == 1).float().mean() < 0.6
+
+
+def test_a_transform_that_clips_normalised_images_is_refused(found):
+    with pytest.raises(ValueError, match="clips"):
+        found.remedy(DATA, transform=lambda image: image.clamp(0, 1))
+
+
+def test_a_cue_that_still_goes_with_its_class_is_told(found, monkeypatch):
+    monkeypatch.setattr("rex_captum.shortcuts.kinds.thing.pasted", lambda images, _: images)
+    with pytest.warns(UserWarning, match="still goes with the class"):
+        found.remedy(DATA)

@@ -18,6 +18,7 @@ from .tone import Tone
 
 __all__ = [
     "USERS_OWN",
+    "BackgroundCue",
     "Corners",
     "Cue",
     "Exhibit",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import torch
@@ -75,9 +75,12 @@ class BackgroundCue(Donated):
     def remove(self, batch: Batch) -> Tensor:
         return self.give_one_of(batch, self.controls)
 
-    def for_training(self, sample: Sample) -> "BackgroundCue":
-        """The backgrounds of all classes."""
-        return replace(self, donors=_scenes(sample, list(sample.examples), len(sample.examples))[1])
+    @staticmethod
+    def scenes_in(batch: Batch) -> Tensor:
+        """Its images as donors, where they show enough of a background."""
+        shares = [1.0 if mask is None else mask.float().mean() for mask in batch.masks]
+        rows = [row for row, share in enumerate(shares) if share < LARGEST_SUBJECT]
+        return in_eight_bits(_painted_out(batch.rows(rows)) if rows else batch.images[:0])
 
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> list[Exhibit]:
         """What in the background counts: explanations of carriers without their subjects."""
@@ -105,10 +108,10 @@ class BackgroundCue(Donated):
         return [Exhibit(title, torch.cat(shown), captions * len(shown))] if shown else []
 
 
-def _scenes(sample: Sample, keys: Sequence[int], count: int = DONORS) -> tuple[list[int], Tensor]:
+def _scenes(sample: Sample, keys: Sequence[int]) -> tuple[list[int], Tensor]:
     found: list[int] = []
-    for start in range(0, min(len(keys), 3 * count), STEP):
-        if len(found) < count:
+    for start in range(0, min(len(keys), 3 * DONORS), STEP):
+        if len(found) < DONORS:
             some = sample.with_subjects(keys[start : start + STEP])
             found += [key for key in some if sample.subject_share(key) < LARGEST_SUBJECT]
     if len(found) < FEWEST_DONORS:

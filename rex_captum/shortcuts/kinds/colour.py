@@ -14,6 +14,7 @@ from .traits import LEAST_CLEAR_SHARE, Boundary, clear_of, goes_with, within_ran
 
 LEAST_HUE = 0.25  # the share of a shift that must be more than brightness, which is a tone
 DARK = 0.02  # keeps the ratio of two dark tones in bounds
+LEAST_LEFT = 0.4  # of any colour by a mix, for its opposite to restore that
 LEAST_SATURATION = 1.6  # as a factor, either way
 
 
@@ -76,6 +77,10 @@ class Colour(Cue):
                 mix = torch.cat([grey.lerp(same, factor), cast[:, None] * (factor < 1)], 1)
                 opposite = torch.cat([grey.lerp(same, inverse), -inverse * mix[:, -1:]], 1)
                 direction, level = Boundary.between(own[carriers, -1:], others[:, -1:])
+                if sum(Boundary(direction, level).beyond(own[:, -1:])) < LEAST_CLEAR_SHARE * len(
+                    own
+                ):
+                    return  # it differs only from some of the other classes, which have the cue
                 direction = torch.cat([torch.zeros(own.shape[1] - 1), direction])
                 noun = "little colour" if factor < 1 else "vivid colour"
                 yield cls(noun, mix, opposite, direction, level)
@@ -88,6 +93,25 @@ class Colour(Cue):
 
     def control(self, batch: Batch) -> Tensor:
         return _mixed(batch.images, self.opposite.to(batch.images))
+
+    def for_training(self, sample: Sample) -> "Colour":
+        can_be_undone = torch.linalg.svdvals(self.mix[:, :-1]).min() > LEAST_LEFT
+        return _Recolouring(**vars(self)) if can_be_undone else self
+
+
+class _Recolouring(Colour):
+    """It changes only the images that need it, so that none gets the cue twice."""
+
+    overwrites = True
+
+    def add(self, batch: Batch) -> Tensor:
+        return batch.images.where(self._has_it(batch), super().add(batch))
+
+    def remove(self, batch: Batch) -> Tensor:
+        return self.control(batch).where(self._has_it(batch), batch.images)
+
+    def _has_it(self, batch: Batch) -> Tensor:
+        return batch.images.new_tensor(self.spot(batch.images)).bool().view(-1, 1, 1, 1)
 
 
 def _mixed(images: Tensor, mix: Tensor) -> Tensor:

@@ -16,6 +16,15 @@ Corners: TypeAlias = tuple[int, int, int, int]  # left, top, right and bottom, i
 Spot: TypeAlias = Corners | bool | None
 
 
+KEPT_BACK = 3  # one donor in so many
+
+
+def split(donors: Tensor) -> tuple[Tensor, Tensor]:
+    """Those for the remedy, and those for its retest."""
+    is_kept_back = torch.arange(len(donors)) % KEPT_BACK == 0
+    return (donors[~is_kept_back], donors[is_kept_back]) if len(donors) > 1 else (donors, donors)
+
+
 class Untestable(Exception):
     """Its message says why, and what to do about that."""
 
@@ -46,7 +55,9 @@ class Cue(ABC):
         threshold: How much more of other classes than its control it must turn.
         margin_without_labels: What comes on top of that where predictions stand in for labels.
         has_carriers: Whether `spot` can tell.
-        replaces_all: `add` replaces all but the subject, so the remedy removes nothing first.
+        replaces_all: `add` replaces all but the subject, so the remedy gives it to every image.
+        leaves_seams: `add` can be told from the real cue by what it shares with the control.
+        overwrites: `add` and `remove` give any image their result, whether it had the cue or not.
         is_screened: It is chosen by its effect on the `Sample.screeners`, which trials then avoid.
         may_be_evidence: If it has a place, and labels show that the class needs it, it is only
             put up for review.
@@ -57,6 +68,8 @@ class Cue(ABC):
     margin_without_labels: ClassVar[float] = 0.0
     has_carriers: ClassVar[bool] = True
     replaces_all: ClassVar[bool] = False
+    leaves_seams: ClassVar[bool] = False
+    overwrites: ClassVar[bool] = False
     is_screened: ClassVar[bool] = False
     may_be_evidence: ClassVar[bool] = True
 
@@ -99,11 +112,6 @@ class Cue(ABC):
         """A copy of carriers without the cue."""
         return self.control(batch)
 
-    def traces(self, batch: Batch) -> Tensor:
-        """A copy of plain images as they would be if the cue had been removed from them."""
-        draws = [each // 7 for each in batch.draws]  # so that the two steps' donors are not paired
-        return self.remove(batch._replace(images=self.add(batch), draws=draws))
-
     @staticmethod
     def obstacle(sample: Sample) -> str | None:
         """Why it cannot be tested on these images at all, and what to do about that."""
@@ -123,6 +131,10 @@ class Cue(ABC):
 
     def for_training(self, sample: Sample) -> "Cue":
         """As the remedy adds it, given a sample of the training set."""
+        return self
+
+    def for_retest(self) -> "Cue":
+        """With only those of its carriers' pixels that `for_training` keeps back."""
         return self
 
     def exhibits(self, sample: Sample, target: int, carriers: Sequence[int]) -> Iterable[Exhibit]:

@@ -54,10 +54,7 @@ class Custom(Learnt):
         )
         spots = sample.map(keys, lambda batch: cue.find(cue.add(batch), batch.looks))
         gain = sum(map(bool, spots)) - len(cue.carriers(sample, keys))
-        if gain < RELIABLE * len(keys):
-            return self
-        own = sample.members(target)[: 2 * CHECKED_ON]
-        return replace(cue, share=len(cue.carriers(sample, own)) / max(len(own), 1))
+        return cue if gain >= RELIABLE * len(keys) else self
 
     def where(self, batch: Batch) -> Tensor:
         return self._changed(batch).float()

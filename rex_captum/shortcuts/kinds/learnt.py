@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -23,17 +23,10 @@ PLAIN_LESSONS = 16  # of those, that it also sees as they are
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Learnt(Cue):
-    """It was chosen for its effect on some images, so it is tried on others.
-
-    Attributes:
-        share: That of the class which carries it, if that is known.
-        leaves_seams: Its detector must see the control too, or it would learn those.
-    """
+    """It was chosen for its effect on some images, so it is tried on others."""
 
     detector: Detector | None = None
-    share: float = 0.0
     is_screened = True
-    leaves_seams: ClassVar[bool] = False
 
     def spot(self, images: Tensor) -> Sequence[Spot]:
         return self.find(images, Looks())

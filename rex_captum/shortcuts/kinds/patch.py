@@ -13,9 +13,11 @@ from torch.nn.functional import affine_grid, grid_sample
 from ...engine import resized
 from ...loading.datasets import fingerprints
 from ...removal import Inpaint
+from ..layers import cut_out
 from ..matching import SCALES, Match, Scanner, blurred, connected, detail, shrinkage
 from ..sample import Batch, Sample
 from .cue import Corners, Cue, Exhibit, Words
+from .thing import Thing, controls_in
 
 SIDE_SHARE, LEAST_SIDE = 1 / 8, 7  # of a window
 WINDOWS_AT_ONCE, MOST_WINDOWS = 3, 12  # of an image
@@ -45,6 +47,7 @@ class Patch(Cue):
         elsewhere: The same of other places in those images, which is the control.
         template: Its fine detail, which a carrier matches with a score of `level` or more.
         corners: The left and top of places where it was seen.
+        layers: With the controls, as a `Thing` has them. Only the remedy uses those.
     """
 
     pixels: Tensor
@@ -53,6 +56,9 @@ class Patch(Cue):
     level: float
     corners: Tensor
     is_exact: bool = True
+    layers: Tensor | None = None
+    controls: Tensor | None = None
+    control_classes: Tensor | None = None
     kind = "patch"
     words = Words(
         "a recurring patch",
@@ -111,8 +117,23 @@ class Patch(Cue):
     def remove(self, batch: Batch) -> Tensor:
         return _painted_over(batch.images, self.spot(batch.images))
 
-    def traces(self, batch: Batch) -> Tensor:
-        return _painted_over(batch.images, self._boxes(batch))
+    def once_confirmed(self, sample: Sample, target: int) -> "Patch":
+        """With its carriers' own pixels, whose variety their median lacks."""
+        if self.layers is not None:
+            return self
+        keys = sample.given(target)[: SETTLING[0]]
+        masks = sample.stack(keys, lambda batch: self.cover(batch.images, batch.looks))
+        rows = masks.flatten(1).any(1)
+        layers = cut_out(sample.stack(keys)[rows], masks[rows]) if rows.any() else None
+        return (
+            self if layers is None else replace(self, layers=layers, **controls_in(sample, target))
+        )
+
+    def for_training(self, sample: Sample) -> Cue:
+        if self.layers is None or self.controls is None or self.control_classes is None:
+            return self
+        controls = {"controls": self.controls, "control_classes": self.control_classes}
+        return Thing(layers=self.layers, moves=True, **controls)  # type: ignore[arg-type]
 
     def moved_to(self, sample: Sample, size: Sequence[int]) -> "Patch":
         zoom = torch.tensor(new := sample.shape[1:]) / torch.tensor(size)

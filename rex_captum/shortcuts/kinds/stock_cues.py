@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from scipy.stats import fisher_exact
@@ -56,7 +56,7 @@ class Stock(Learnt):
         elsewhere = len(cue.carriers(sample, others))
         table = [[having, elsewhere], [len(own) - having, len(others) - elsewhere]]
         if fisher_exact(table, "greater").pvalue < SIGNIFICANCE:
-            yield replace(cue, share=having / len(own))
+            yield cue
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,11 +11,11 @@ from ...engine import resized
 from .. import grain
 from ..detector import Detector
 from ..sample import Batch, Sample
-from .cue import Words
+from .cue import Words, split
 from .learnt import Learnt, pulls
 from .traits import FEWEST_DONORS, of_own_class, within_range
 
-SCREENED, MOST_DONORS, MOST_IMAGES = 12, 24, 128
+SCREENED, MOST_DONORS, MOST_IMAGES = 12, 36, 128
 LEAST_PULL = 0.5
 LEAST_SHARE, RARER = 0.2, 10  # of the class that must have it, and how much rarer it is in others
 LEVELS = 127  # of a saved residual, on each side of 0
@@ -42,6 +42,7 @@ class Grain(Learnt):
         "Process all classes alike, or take them from the same devices.",
     )
     threshold = 0.25
+    leaves_seams = True
     margin_without_labels = 0.1
 
     @classmethod
@@ -68,13 +69,19 @@ class Grain(Learnt):
         share, elsewhere = len(known) / len(own), len(cue.carriers(sample, others)) / len(others)
         if len(known) > len(rows) and share >= max(LEAST_SHARE, RARER * elsewhere):
             donors = sample.stack(known[-MOST_DONORS:], residuals)
-            yield replace(cue, donors=donors, share=share)
+            yield replace(cue, donors=donors)
 
     def add(self, batch: Batch) -> Tensor:
         return _added(self.donors[[draw % len(self.donors) for draw in batch.draws]], batch)
 
     def control(self, batch: Batch) -> Tensor:
         return _added(self.controls[of_own_class(self.control_classes, batch)], batch)
+
+    def for_training(self, sample: Sample) -> "Grain":
+        return replace(self, donors=split(self.donors)[0])
+
+    def for_retest(self) -> "Grain":
+        return replace(self, donors=split(self.donors)[1])
 
     def remove(self, batch: Batch) -> Tensor:
         return grain.smoothed(batch.images)

@@ -17,7 +17,7 @@ from ..detector import feature_maps, local_features
 from ..layers import cut_out, fitted_to, painted_out, pasted
 from ..novelty import Regions
 from ..sample import Batch, Sample
-from .cue import Untestable, Words
+from .cue import Untestable, Words, split
 from .learnt import Learnt, lessons, pulls, screened_effect
 from .traits import of_own_class
 
@@ -27,7 +27,7 @@ OVER_BUDGET = (
 )
 LARGEST_EXPLANATION, LEAST_PULL = 0.15, 0.5
 WORTH_A_DETECTOR = 0.3  # as an effect on the screening images
-MOST_CONCEPTS, MOST_DONORS, MOST_SCANNED, COMPARED = 2, 32, 48, 16
+MOST_CONCEPTS, MOST_DONORS, MOST_SCANNED, COMPARED = 2, 48, 48, 16
 # The shares of an image that a thing's object may cover. A middling one must also be on most of
 # the class, and unlike anything in other classes. Any larger is the class's own subject.
 SMALL, MIDDLING = 0.17, 0.28
@@ -82,7 +82,7 @@ class Thing(Learnt):
                 known.append(masks)
                 # A detector's mask holds all of the thing, where an explanation holds just enough.
                 layers = cut_out(sample.stack(donors), masks[rows])
-                yield replace(thing, layers=layers, share=share)
+                yield replace(thing, layers=layers)
 
     def add(self, batch: Batch) -> Tensor:
         return pasted(batch.images, self._drawn(batch))
@@ -98,7 +98,10 @@ class Thing(Learnt):
         return painted_out(batch.images, _cover(self, batch))
 
     def for_training(self, sample: Sample) -> "Thing":
-        return replace(self, moves=True)
+        return replace(self, layers=split(self.layers)[0], moves=True)
+
+    def for_retest(self) -> "Thing":
+        return replace(self, layers=split(self.layers)[1])
 
     def _drawn(self, batch: Batch) -> Tensor:
         layers = self.layers[[draw % len(self.layers) for draw in batch.draws]]

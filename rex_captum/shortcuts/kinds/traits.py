@@ -119,6 +119,7 @@ class Trait(Donated):
 
     # Chosen by prediction, donors make a weak model's noise look like a cue.
     margin_without_labels = 0.1
+    overwrites = True
 
     @abstractmethod
     def measure(self, images: Tensor) -> Tensor:
