@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
-from .kinds import Grain, Learnt, Untestable
+from .kinds import Grain, Learnt, Overlay, Untestable
 from .sample import Sample
 from .sources import CUES
 from .trials import Trial
 
 DRAWN = "frame", "patch"
 NEARLY_ALL = 0.75  # of the carriers that a detector names, some of which are wrong
+STRAY = 3
 OWN_IMAGES, OTHER_IMAGES = 32, 64
 # Where two cues explain each other, the earlier kind is told, unless the later one's effect is
 # larger by this much for each place between them. Of two mirror images, the rarer class's is.
 PLAINER = 0.03
+# A cue is seldom on all of its class, so the lack of it is seen on both sides, and the cue on one.
+MIRRORED = 2
 
 
 def causes_of(confirmed: Sequence[Trial]) -> dict[Trial, Trial]:
@@ -57,7 +60,10 @@ def _says_as_much(drawn: Trial, learnt: Trial) -> bool:
 def _rank(trial: Trial) -> float:
     share = len(trial.sample.members(trial.target)) / len(trial.sample.examples)
     place = CUES.index(kind) if (kind := type(trial.cue)) in CUES else len(CUES)
-    return PLAINER * (place + share) - trial.evidence.effect
+    classes = trial.sample.classes
+    others = [key for key in classes if classes[key] != trial.target][: 2 * OTHER_IMAGES]
+    elsewhere = len(trial.carriers(others)) / len(others)
+    return PLAINER * (place + share) + MIRRORED * elsewhere - trial.evidence.effect
 
 
 def _explain(causes: Sequence[Trial], other: Trial) -> bool:
@@ -68,7 +74,11 @@ def _explain(causes: Sequence[Trial], other: Trial) -> bool:
     keys = own + sample.others(target)[:OTHER_IMAGES]
     for cause in causes:
         if cause.cue.kind == "detail" and other.cue.kind in DRAWN:
-            return False  # smoothing an image spoils whatever is drawn on it
+            # Smoothing an image spoils whatever is drawn on it. But a detector of faint marks also
+            # takes a few images of a sharp class for carriers.
+            is_stray = len(cause.carriers(own)) > STRAY * len(other.carriers(own))
+            if not (isinstance(other.cue, Overlay) and is_stray):
+                return False
         keys = cause.cue.usable(sample, keys)
         carriers = cause.carriers(keys)
         recipients = [key for key in keys if sample.is_other(key, target)]

@@ -46,7 +46,7 @@ def test_a_retest_tells_how_the_class_does_with_and_without_the_cue(findings):
 
 def test_a_shortcut_fails_a_build_unless_it_is_allowed(findings):
     for allow in ([], [("class 1", "tone")], [(0, "patch")]):
-        with pytest.raises(AssertionError, match="A shortcut is confirmed. class 1"):
+        with pytest.raises(AssertionError, match=r"A shortcut is confirmed\. class 1"):
             findings.assert_clean(allow)
     for allow in ([("Class 1", "patch")], [(1, "patch")]):
         with pytest.warns(UserWarning, match="Untested, background"):

@@ -24,6 +24,7 @@ __all__ = [
     "Exhibit",
     "Grain",
     "Learnt",
+    "Overlay",
     "Spot",
     "Untestable",
     "Words",

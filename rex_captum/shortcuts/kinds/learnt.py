@@ -63,6 +63,14 @@ class Learnt(Cue):
         changed, where = maps_of(keys, self.add), sample.stack(keys, self.where)
         return replace(self, detector=Detector.learnt(features, changed, where, plain, level))
 
+    def retaught(self: L, sample: Sample, carriers: Sequence[int], others: Sequence[int]) -> L:
+        """With a detector of the grain that has learnt from real carriers."""
+        maps, plain = (
+            sample.measured(x, grain.statistics)[..., None, None] for x in (carriers, others)
+        )
+        detector = Detector.learnt("grain", maps, torch.ones(len(maps), 1, 1), plain)
+        return replace(self, detector=detector)
+
     def carriers(self, sample: Sample, keys: Sequence[int]) -> list[int]:
         if (detector := self.detector) is None or not keys:
             return []

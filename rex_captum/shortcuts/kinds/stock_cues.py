@@ -15,7 +15,7 @@ from ..layers import painted_out
 from ..sample import Batch, Sample
 from ..stock import DRAWINGS, PROCESSES, opacity_of
 from .cue import Words
-from .learnt import LESSONS, Learnt
+from .learnt import Learnt, lessons
 from .thing import Thing
 
 LEAST_TURNED, WORTH_A_DETECTOR = 3, 0.25  # as a count and a share of the screening images
@@ -40,10 +40,10 @@ class Stock(Learnt):
         turned = [key for key, given in zip(keys, classes, strict=True) if given == target]
         if len(turned) < max(LEAST_TURNED, WORTH_A_DETECTOR * len(keys)):
             return
-        # It learns from the pixels alone, so one detector serves all classes and runs.
+        # It learns from the pixels alone, so one detector serves every run.
         level, taught = LEVELS.get(self.name, LEVEL), sample.source.detectors
-        if (name := (self.name, features, sample.shape)) not in taught:
-            taught[name] = self.taught(sample, list(sample.examples)[-LESSONS:], features, level)
+        if (name := (self.name, target, features, sample.shape)) not in taught:
+            taught[name] = self.taught(sample, lessons(sample, target), features, level)
         cue, own = taught[name], sample.members(target)
         if len(cue.carriers(sample, first := own[:FIRST_LOOK])) < LEAST_SHARE * len(first):
             return
@@ -72,8 +72,12 @@ class Process(Stock):
 
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator[Stock]:
+        own, others = sample.members(target)[:MOST_IMAGES], sample.others(target)[: 3 * MOST_IMAGES]
         for name in PROCESSES if min(sample.shape[1:]) >= LEAST_SIDE else ():
-            yield from cls(name=name).if_in_data(sample, target, "grain")
+            for cue in cls(name=name).if_in_data(sample, target, "grain"):
+                for _ in range(2):  # the real change may be weaker than ours
+                    cue = cue.retaught(sample, cue.carriers(sample, own) or own, others)
+                yield cue
 
     def add(self, batch: Batch) -> Tensor:
         rngs = map(random.Random, batch.draws)

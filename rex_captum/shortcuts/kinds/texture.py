@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ...engine import resized
 from .. import grain
-from ..detector import Detector
 from ..sample import Batch, Sample
 from .cue import Words, split
 from .learnt import Learnt, pulls
@@ -60,11 +59,8 @@ class Grain(Learnt):
         cue = cls(
             donors=donors, controls=sample.stack(screeners, residuals), control_classes=classes
         )
-        plain = sample.measured(others, grain.statistics)[..., None, None]
         for _ in range(2):  # the second time it learns from all the carriers that it has found
-            maps = sample.measured(known, grain.statistics)[..., None, None]
-            detector = Detector.learnt("grain", maps, torch.ones(len(maps), 1, 1), plain)
-            cue = replace(cue, detector=detector)
+            cue = cue.retaught(sample, known, others)
             known = cue.carriers(sample, own) or known
         share, elsewhere = len(known) / len(own), len(cue.carriers(sample, others)) / len(others)
         if len(known) > len(rows) and share >= max(LEAST_SHARE, RARER * elsewhere):

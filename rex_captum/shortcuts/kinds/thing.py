@@ -29,10 +29,10 @@ LARGEST_EXPLANATION, LEAST_PULL = 0.15, 0.5
 WORTH_A_DETECTOR = 0.3  # as an effect on the screening images
 MOST_CONCEPTS, MOST_DONORS, MOST_SCANNED, COMPARED = 2, 48, 48, 16
 # The shares of an image that a thing's object may cover. A middling one must also be on most of
-# the class, and unlike anything in other classes. Any larger is the class's own subject.
+# the class, and be a speck or unlike anything in other classes. Any larger is its subject.
 SMALL, MIDDLING = 0.17, 0.28
 LARGEST_AT_FIRST_SIGHT = 0.32  # the same by its explanations, before a detector is paid for
-MOST_OF_A_CLASS, UNFAMILIAR = 0.55, 0.48
+MOST_OF_A_CLASS, UNFAMILIAR, SPECK = 0.55, 0.48, 0.075
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -191,7 +191,8 @@ def _is_of_the_subject(
     """`share` is that of the class which has it."""
     regions = Regions(_maps(sample, keys), masks)
     extent, likeness = regions.extents().median(), regions.likeness(_others_maps(sample, target))
-    is_foreign = share >= MOST_OF_A_CLASS and likeness.median() <= UNFAMILIAR
+    is_speck = masks.float().mean((1, 2)).median() <= SPECK  # a glare spreads to a pale sky
+    is_foreign = share >= MOST_OF_A_CLASS and (is_speck or likeness.median() <= UNFAMILIAR)
     return bool(extent > (MIDDLING if is_foreign else SMALL))
 
 
