@@ -9,7 +9,8 @@ from .trials import Trial
 
 DRAWN = "frame", "patch"
 NEARLY_ALL = 0.75  # of the carriers that a detector names, some of which are wrong
-STRAY = 3
+MORE, STRAY = 1.15, 3  # as factors between two cues' numbers of carriers
+SAME_IMAGES = 0.9
 OWN_IMAGES, OTHER_IMAGES = 32, 64
 # Where two cues explain each other, the earlier kind is told, unless the later one's effect is
 # larger by this much for each place between them. Of two mirror images, the rarer class's is.
@@ -29,11 +30,11 @@ def causes_of(confirmed: Sequence[Trial]) -> dict[Trial, Trial]:
         own = [each for each in kept if each.target == trial.target]
         jointly = [own] if len(own) > 1 and isinstance(trial.cue, Learnt) else []
         explaining = next((x[0] for x in singly + jointly if _explain(x, trial)), None)
-        if explaining and not (explaining in kept and _says_as_much(trial, explaining)):
+        if explaining and not (explaining in kept and _tells_it_better(trial, explaining)):
             causes[trial] = explaining
             continue
         explained = [each for each in kept if each is explaining or _explain([trial], each)]
-        if plainer := next((each for each in explained if _says_as_much(each, trial)), None):
+        if plainer := next((each for each in explained if _tells_it_better(each, trial)), None):
             causes[trial] = plainer
             continue
         causes |= dict.fromkeys(explained, trial)
@@ -44,17 +45,16 @@ def causes_of(confirmed: Sequence[Trial]) -> dict[Trial, Trial]:
     return causes
 
 
-def _says_as_much(drawn: Trial, learnt: Trial) -> bool:
-    """Whether a frame or a template names nearly all the carriers that a detector does."""
-    if (
-        drawn.cue.kind not in DRAWN
-        or isinstance(drawn.cue, Learnt)
-        or drawn.target != learnt.target
-    ):
+def _tells_it_better(first: Trial, second: Trial) -> bool:
+    """Of two views of one cue: a frame or template, which is exact, or else what names more."""
+    is_learnt = [isinstance(each.cue, Learnt) for each in (first, second)]
+    if first.target != second.target or is_learnt[0] == is_learnt[1]:
         return False
-    keys = drawn.sample.given(drawn.target)[:OWN_IMAGES]
-    named = len(drawn.carriers(keys)) >= NEARLY_ALL * len(learnt.carriers(keys))
-    return isinstance(learnt.cue, Learnt) and named
+    keys = first.sample.given(first.target)[:OTHER_IMAGES]
+    named, named_by_second = (len(each.carriers(keys)) for each in (first, second))
+    if is_learnt[0]:
+        return first.cue.kind == second.cue.kind == "detail" and named > MORE * named_by_second
+    return first.cue.kind in DRAWN and named >= NEARLY_ALL * named_by_second
 
 
 def _rank(trial: Trial) -> float:
@@ -79,6 +79,10 @@ def _explain(causes: Sequence[Trial], other: Trial) -> bool:
             is_stray = len(cause.carriers(own)) > STRAY * len(other.carriers(own))
             if not (isinstance(other.cue, Overlay) and is_stray):
                 return False
+        if cause.target == target and cause.cue.kind == other.cue.kind == "detail":
+            theirs = set(other.carriers(own))
+            if len(theirs & set(cause.carriers(own))) > SAME_IMAGES * len(theirs):
+                return True  # an image has one grain, by whatever name
         keys = cause.cue.usable(sample, keys)
         carriers = cause.carriers(keys)
         recipients = [key for key in keys if sample.is_other(key, target)]

@@ -60,7 +60,8 @@ class Trial:
         # By key, the classes that an image gets with the cue and with the control.
         self._outcomes: dict[int, tuple[int | None, ...]] = {}
         screeners = {*sample.screeners(target), *sample.set_aside} if cue.is_screened else set()
-        self.evidence = self._weigh([x for x in sample.others(target) if x not in screeners])
+        others = [key for key in sample.others(target) if key not in screeners]
+        self.evidence = self._weigh(cue.recipients(sample, others))
         if self.evidence.pairs < FEWEST_PAIRS:  # nearly all carry it, so it is taken off first
             keys = list(sample.examples)[: STAGES[-1]]
             self._changed = cleaned = sample.part(keys, self.removable(keys), cue.remove)

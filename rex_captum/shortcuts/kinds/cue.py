@@ -117,6 +117,10 @@ class Cue(ABC):
         """Why it cannot be tested on these images at all, and what to do about that."""
         return None
 
+    def recipients(self, sample: Sample, others: list[int]) -> list[int]:
+        """Those of other classes' images on which it is to be tried."""
+        return others
+
     def usable(self, sample: Sample, keys: Sequence[int]) -> list[int]:
         """Those of the images that it can change."""
         return list(keys)

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import TypeVar
 
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from ...concepts import Looks
@@ -13,7 +14,7 @@ from .. import grain
 from ..detector import LEVEL, Detector, Features, feature_maps
 from ..matching import box_of
 from ..sample import Batch, Change, Sample, lead_of
-from .cue import Cue, Spot
+from .cue import Corners, Cue, Spot
 
 L = TypeVar("L", bound="Learnt")
 SCREENED_ON, CHANGES_AT_ONCE = 4, 16
@@ -34,7 +35,7 @@ class Learnt(Cue):
     def find(self, images: Tensor, looks: Looks) -> Sequence[Spot]:
         masks = self.cover(images, looks)
         is_everywhere = self.detector is not None and self.detector.features == "grain"
-        return [(is_everywhere or box_of(mask)) if mask.any() else None for mask in masks]
+        return [(is_everywhere or _largest_box(mask)) if mask.any() else None for mask in masks]
 
     def cover(self, images: Tensor, looks: Looks) -> Tensor:
         if self.detector is None:
@@ -78,6 +79,12 @@ class Learnt(Cue):
             maps = sample.measured(keys, grain.statistics)[..., None, None]
             return list(compress(keys, detector.peaks(maps) > detector.level))
         return list(compress(keys, sample.map(keys, lambda x: self.find(x.images, x.looks))))
+
+
+def _largest_box(mask: Tensor) -> Corners:
+    """Around its largest piece."""
+    pieces = torch.from_numpy(ndimage.label(mask.numpy())[0])
+    return box_of(pieces == pieces[mask].mode().values)
 
 
 def lessons(sample: Sample, target: int) -> list[int]:
