@@ -155,7 +155,7 @@ class Trained(Validated):
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
-def judge_cost(task, seed, epochs=6):
+def judge_cost(task, seed, epochs=12):
     """Of the callback in a fit. A training step counts as three passes an image."""
     model, callback, rows = planting.pretrained(len(task.class_names), seed), REXCallback(), []
     torch.nn.init.zeros_(model.get_classifier().weight)
@@ -175,10 +175,9 @@ def judge_cost(task, seed, epochs=6):
         trainer.fit(Trained(model.to(memory_format=torch.channels_last)), *loaders)
     seconds, own = time.perf_counter() - start, sum(run["seconds"] for run in callback.history)
     values = {
-        "epochs a run": [(sum(rows) / epochs - len(validation)) / (3 * len(train))],
+        "runs": [len(callback.history)],
+        "passes over training's": [(sum(rows) / epochs - len(validation)) / (3 * len(train))],
         "time over training's": [own / (seconds - own)],
-        "count before the last": [run["count"] for run in callback.history[:-1]],
-        "area % before the last": [100 * run["area"] for run in callback.history[:-1]],
     }
     last = judge_sets(task._replace(model=model.eval()), callback.explanations)
     return values | {name: last[name] for name in ("count", "area %", "under half %", "donors %")}
