@@ -10,7 +10,7 @@ from training import Changes, failures, loader, monitor, trainer
 from rex_captum import REX, REXConfig, find_shortcuts
 from rex_captum.callbacks.inputs.recording import Weights
 from rex_captum.engine import checks
-from rex_captum.shortcuts.kinds import colour
+from rex_captum.shortcuts.kinds import frame
 from rex_captum.shortcuts.matching import Scanner
 
 OLD, NEW = square(4, 4), square(22, 20)
@@ -77,8 +77,10 @@ def test_any_swap_of_the_weights_is_noticed(swap):
 
 
 def test_what_depends_on_the_pixels_alone_is_measured_in_the_first_run_only(monkeypatch):
-    measured, measure = [], colour._features
-    monkeypatch.setattr(colour, "_features", lambda x: measured.append(len(x)) or measure(x))
+    measured, measure = [], frame._is_on_plain_ground
+    monkeypatch.setattr(
+        frame, "_is_on_plain_ground", lambda x: measured.append(len(x)) or measure(x)
+    )
     callback, data = monitor(), DataLoader(TensorDataset(*scenes(45)), 16)
     runs, best = set(), Scanner.best
     monkeypatch.setattr(Scanner, "best", lambda *x: runs.add(len(callback.history)) or best(*x))

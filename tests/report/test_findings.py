@@ -7,6 +7,7 @@ import pytest
 import torch
 from cues import has_logo, honest, leaning, scenes, stamp
 from models import noise, square
+from shortcuts.test_general_kinds import SCALE, by_box, defects
 from torch.utils.data import TensorDataset
 
 import rex_captum
@@ -35,7 +36,8 @@ def test_a_finding_has_its_evidence_checks_and_lines_that_run(audited, monkeypat
     assert "With the control: another piece of that size\t0% (0 of 30)" in audited.inner_text(
         ".finding"
     )
-    assert audited.locator("#checks td.confirmed").count() == 1
+    assert audited.locator("#checks td.confirmed", has_text="100% / 0%").count() == 1
+    assert audited.locator("#checks td.no_suspect").first.inner_text() == "no suspect"
     assert audited.locator("#checks td.untested").count() >= 3
     monkeypatch.chdir("sets")
     data = TensorDataset(IMAGES, LABELS)
@@ -144,3 +146,11 @@ def test_no_bar_sticks_on_a_phone_held_sideways(read):
     page.set_viewport_size({"width": 740, "height": 360})
     page.locator("#images .card").last.scroll_into_view_if_needed()
     assert max(top(page, "#bar"), top(page, "#filters")) < -100
+
+
+def test_what_is_for_review_is_shown_with_its_own_lines(read):
+    rex_captum.audit(by_box, defects(), out="sets", num_images=2, **SCALE)
+    page = read()
+    assert "a shortcut, or the class's real evidence?" in page.inner_text(".finding.review")
+    assert ".to_review[0]" in page.inner_text(".finding.review pre")
+    assert page.locator("#checks td.confirmed").count() == 0

@@ -4,19 +4,20 @@ from dataclasses import replace
 
 import pytest
 import torch
-from cues import honest, leaning, scenes
+from cues import honest, scenes
 from torch.utils.data import TensorDataset
 
 from rex_captum import Findings, find_shortcuts
 from rex_captum.shortcuts import Check
 
-from .test_general_kinds import boxed, has_box
-from .test_kinds import SCALE
+from .test_kinds import SCALE, planted, with_stickers
+
+STICKERS, MODEL = planted("stickers")
 
 
 @pytest.fixture(scope="module")
 def findings():
-    return find_shortcuts(leaning(has_box), boxed(), **SCALE)
+    return find_shortcuts(MODEL, STICKERS, **SCALE)
 
 
 def test_the_remedy_and_the_retest_share_no_donor(findings):
@@ -28,18 +29,20 @@ def test_the_remedy_and_the_retest_share_no_donor(findings):
 
 def test_a_model_that_ignores_only_our_copy_is_not_cleared(findings):
     layers = findings[0].cue.layers.clone()
-    layers[:, :3] = layers[:, :3].clamp(min=60)
-    faded = replace(findings[0], cue=replace(findings[0].cue, layers=layers))
-    tested = faded.test(leaning(has_box), boxed())
+    layers[:, :3] = layers[:, :3].flip(1)
+    recoloured = replace(findings[0], cue=replace(findings[0].cue, layers=layers))
+    tested = recoloured.test(MODEL, STICKERS)
     assert (tested.verdict, tested.flips) == ("confirmed", 1)
     assert "on a fresh look" in tested.reason
 
 
 def test_a_retest_tells_how_the_class_does_with_and_without_the_cue(findings):
-    def only_by_box(images):
-        return leaning(has_box)(images) - torch.tensor([0, 100.0, 0])
+    def only_by_sticker(images):
+        return MODEL(images) - torch.tensor([0, 100.0, 0])
 
-    tested = findings[0].test(only_by_box, boxed(range(1, 60, 3)))
+    images, labels = scenes()
+    images[1:60:3] = with_stickers(images[1:60:3])
+    tested = findings[0].test(only_by_sticker, TensorDataset(images, labels))
     assert (tested.with_cue, tested.without_cue) == ((20, 20), (0, 10))
     assert "Of class 1, 20 of 20 are right with it, and 0 of 10 without." in str(tested)
 
@@ -56,7 +59,7 @@ def test_a_shortcut_fails_a_build_unless_it_is_allowed(findings):
 
 
 def test_a_model_that_has_collapsed_fails_a_build():
-    with pytest.warns(UserWarning, match="None of 3 classes"):
+    with pytest.warns(UserWarning, match="could be checked"):
         findings = find_shortcuts(
             lambda x: honest(x) + torch.tensor([999.0, 0, 0]), TensorDataset(*scenes())
         )

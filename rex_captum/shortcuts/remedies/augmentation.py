@@ -14,7 +14,7 @@ from ..kinds import BackgroundCue, Cue
 from ..moving import moved, target_in
 from ..sample import Batch, Change, Sample
 from ..sources import Batches, DataSource
-from ..subjects import SubjectsByRow
+from ..subjects import SubjectsByRow, checked_subjects
 
 if TYPE_CHECKING:
     from ..shortcut import Shortcut
@@ -70,9 +70,9 @@ class Augmentation:
     def __init__(self, shortcuts: Sequence["Shortcut"], **options: Any) -> None:
         # A background goes first, or it would cover the other cues.
         self.shortcuts = sorted(shortcuts, key=lambda each: not each.cue.replaces_all)
-        self._options = {name: value for name, value in options.items() if name != "device"}
+        self._options = {x: options[x] for x in options.keys() - {"device", "subjects"}}
         empty = LabelledImages(torch.zeros(1, 1, 1, 1), [NO_CLASS], **self._options)
-        self.axis, self.subjects = empty.axis, empty.subjects
+        self.axis, self.subjects = empty.axis, checked_subjects(options.get("subjects"))
         self.targets = [target_in(each, empty) for each in self.shortcuts]
         # A doubtful mask costs one image, while a background that stays keeps the shortcut.
         self.subjects.is_strict = False
