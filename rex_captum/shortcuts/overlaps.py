@@ -30,12 +30,14 @@ def causes_of(confirmed: Sequence[Trial]) -> dict[Trial, Trial]:
         own = [each for each in kept if each.target == trial.target]
         jointly = [own] if len(own) > 1 and isinstance(trial.cue, Learnt) else []
         explaining = next((x[0] for x in singly + jointly if _explain(x, trial)), None)
-        if explaining and not (explaining in kept and _tells_it_better(trial, explaining)):
+        is_better = explaining in kept and explaining and _tells_it_better(trial, explaining)
+        # A template that leaves part of a thing behind is the poorer view.
+        if explaining and not (is_better and _explain([trial], explaining)):
             causes[trial] = explaining
             continue
         explained = [each for each in kept if each is explaining or _explain([trial], each)]
-        if plainer := next((each for each in explained if _tells_it_better(each, trial)), None):
-            causes[trial] = plainer
+        if len(explained) > 1 and all(_tells_it_better(each, trial) for each in explained):
+            causes[trial] = explained[0]
             continue
         causes |= dict.fromkeys(explained, trial)
         kept = [each for each in kept if each not in causes] + [trial]

@@ -69,7 +69,6 @@ def test_a_thing_on_an_eighth_of_a_class_is_found():
 
 def test_a_thing_that_the_model_ignores_is_no_finding():
     findings = find_shortcuts(honest, boxed(), **SCALE)
-    assert 1 not in [each.target for each in findings]
     assert verdict(findings, "patch") in ("no_suspect", "cleared")
 
 

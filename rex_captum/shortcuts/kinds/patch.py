@@ -16,7 +16,7 @@ from ...removal import Inpaint
 from ..layers import cut_out
 from ..matching import SCALES, Match, Scanner, blurred, connected, detail, shrinkage
 from ..sample import Batch, Sample
-from .cue import Corners, Cue, Exhibit, Words
+from .cue import Corners, Cue, Exhibit, Words, split
 from .thing import Thing, controls_in
 
 SIDE_SHARE, LEAST_SIDE = 1 / 8, 7  # of a window
@@ -47,7 +47,8 @@ class Patch(Cue):
         elsewhere: The same of other places in those images, which is the control.
         template: Its fine detail, which a carrier matches with a score of `level` or more.
         corners: The left and top of places where it was seen.
-        layers: With the controls, as a `Thing` has them. Only the remedy uses those.
+        layers: With the controls, as a `Thing` has them. The remedy uses those.
+        pastes_layers: So does a trial, in place of the `pixels`.
     """
 
     pixels: Tensor
@@ -59,6 +60,7 @@ class Patch(Cue):
     layers: Tensor | None = None
     controls: Tensor | None = None
     control_classes: Tensor | None = None
+    pastes_layers: bool = False
     kind = "patch"
     words = Words(
         "a recurring patch",
@@ -109,10 +111,12 @@ class Patch(Cue):
         ]
 
     def add(self, batch: Batch) -> Tensor:
-        return self._pasted(batch, self.pixels)
+        thing = self._as_thing() if self.pastes_layers else None
+        return thing.add(batch) if thing else self._pasted(batch, self.pixels)
 
     def control(self, batch: Batch) -> Tensor:
-        return self._pasted(batch, self.elsewhere)
+        thing = self._as_thing() if self.pastes_layers else None
+        return thing.control(batch) if thing else self._pasted(batch, self.elsewhere)
 
     def remove(self, batch: Batch) -> Tensor:
         return _painted_over(batch.images, self.spot(batch.images))
@@ -130,10 +134,19 @@ class Patch(Cue):
         )
 
     def for_training(self, sample: Sample) -> Cue:
-        if self.layers is None or self.controls is None or self.control_classes is None:
+        return self if (thing := self._as_thing()) is None else thing.for_training(sample)
+
+    def for_retest(self) -> "Patch":
+        if self.layers is None:
             return self
-        controls = {"controls": self.controls, "control_classes": self.control_classes}
-        return Thing(layers=self.layers, moves=True, **controls)  # type: ignore[arg-type]
+        return replace(self, layers=split(self.layers)[1], pastes_layers=True)
+
+    def _as_thing(self) -> Thing | None:
+        if self.layers is None or self.controls is None or self.control_classes is None:
+            return None
+        return Thing(
+            layers=self.layers, controls=self.controls, control_classes=self.control_classes
+        )
 
     def moved_to(self, sample: Sample, size: Sequence[int]) -> "Patch":
         zoom = torch.tensor(new := sample.shape[1:]) / torch.tensor(size)
