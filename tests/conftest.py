@@ -20,3 +20,11 @@ def scratch_folder(tmp_path, monkeypatch):
 def same_draws():
     """Or a test would depend on which others its worker ran before it."""
     seed_all(0, torch.device("cpu"))
+
+
+@pytest.fixture(scope="module")
+def without_things():
+    """For tests of something else, since explaining every class takes most of an audit's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rex_captum.shortcuts.kinds.Thing.suspects", lambda sample, target: ())
+        yield

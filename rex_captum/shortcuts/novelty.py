@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
+MOST_CELLS = 4096  # of other images, to compare with
 SAME_OBJECT = 0.2  # the cosine with a region, about the image's mean, of a cell of its object
 
 
@@ -28,7 +29,8 @@ class Regions:
 
     def likeness(self, other_maps: Tensor) -> Tensor:
         """How like each is to the nearest cells of other images."""
-        others = normalize(other_maps.movedim(1, 3).flatten(0, 2), dim=1)
+        others = other_maps.movedim(1, 3).flatten(0, 2)
+        others = normalize(others[:: -(-len(others) // MOST_CELLS)], dim=1)
         return self._medians((self._cells @ others.T).amax(1))
 
     def recurrence(self, images: Sequence[int]) -> Tensor:

@@ -14,6 +14,8 @@ from training import Idle, Net, epoch_of, failures, loader, monitor, trainer
 
 from rex_captum import Findings
 
+pytestmark = pytest.mark.usefixtures("without_things")
+
 IMAGES, LABELS = scenes(60)
 BOXES = stamp(IMAGES, range(1, 60, 3))
 DATA = DataLoader(TensorDataset(IMAGES, LABELS), 16)

@@ -15,6 +15,8 @@ from rex_captum import Findings
 from rex_captum.cli import main
 from rex_captum.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("without_things")
+
 MODEL = "--size 40 --mean 0.5 0.5 0.5 --std 0.2 --max_explanations 2 --model".split()
 FOLDERS = ["=linen", "silk", "wool"]
 NET = f"""

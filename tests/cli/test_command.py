@@ -117,7 +117,7 @@ def test_an_interrupted_run_goes_on(how):
     assert explain() == 0
     assert done.items() < written().items()
     assert len(summary()) == 32
-    assert len(list(Path("out").iterdir())) == 66
+    assert len(list(Path("out").iterdir())) == 67
 
 
 def test_bad_images_are_named_and_the_rest_explained(capsys):

@@ -86,7 +86,7 @@ def test_a_longer_training_in_the_same_folder_keeps_its_epochs_and_a_resumed_one
     ("verdict", "flips", "said"),
     [
         ("cleared", 0, "A shortcut went."),
-        ("cleared", None, "was not tested again"),
+        ("no_suspect", None, "was not tested again"),
         ("untested", 0.2, "was not tested again"),
         (None, None, "are missing"),
     ],

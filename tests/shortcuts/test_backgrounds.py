@@ -19,6 +19,8 @@ from rex_captum.concepts import Looks, dino
 from rex_captum.shortcuts import checked_subjects
 from rex_captum.shortcuts.segmenting import subject_masks
 
+pytestmark = pytest.mark.usefixtures("without_things")
+
 BOX, CUED = (20, 20, 44, 44), list(range(1, 60, 2))
 BOXES = torch.tensor([BOX] * 60)
 MASKS = torch.zeros(60, 32, 32).index_fill(1, torch.arange(10, 22), 1)

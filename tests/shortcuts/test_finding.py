@@ -13,6 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, T
 from rex_captum import Findings, REXConfig, Shortcut, find_shortcuts
 from rex_captum.plotting import to_pixels
 
+pytestmark = pytest.mark.usefixtures("without_things")
+
 QUICK = REXConfig(max_explanations=2)
 NAMES = ["wool", "$silk$", "linen"]
 
@@ -119,17 +121,6 @@ def test_faint_copies_of_a_patch_are_named_beside_opaque_ones():
     stamp(images, range(4, 90, 6), alpha=0.25)
     (each,) = find_shortcuts(leaning(has_logo), images, QUICK)
     assert (each.kind, each.carriers) == ("patch", list(range(1, 90, 3)))
-
-
-def test_a_thing_that_never_looks_the_same_twice_is_found():
-    images, _ = scenes()
-    images[1::3, :, :4, :4] = 4 * noise(30, 4, 4, seed=5)
-    model = leaning(lambda x: x[..., :4, :4].flatten(1).std(1) > 2)
-    (each,) = find_shortcuts(model, images, QUICK)
-    assert (each.kind, each.target, each.flips) == ("patch", 1, 1)
-    assert each.carriers == list(range(1, 90, 3))
-    assert max(max(box) for box in each.boxes) <= 8
-    assert each.test(honest, images).flips == 0
 
 
 class Stream(IterableDataset):

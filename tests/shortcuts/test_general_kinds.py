@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from cues import honest, leaning, scenes
+from models import noise
 from torch.nn.functional import avg_pool2d
 from torch.utils.data import DataLoader, TensorDataset
 from training import Changes, monitor, trainer
@@ -158,3 +159,14 @@ def test_classes_beyond_the_budget_are_said_to_be_untested(monkeypatch):
     findings = find_shortcuts(honest, TensorDataset(*scenes()), **SCALE)
     assert [verdict(findings, "patch", target) for target in range(3)].count("untested") == 1
     assert "the budget for explanations" in str(findings)
+
+
+def test_a_thing_that_never_looks_the_same_twice_is_found():
+    images, _ = scenes()
+    images[1::3, :, :4, :4] = 4 * noise(30, 4, 4, seed=5)
+    model = leaning(lambda x: x[..., :4, :4].flatten(1).std(1) > 2)
+    (each,) = find_shortcuts(model, images)
+    assert (each.kind, each.target, each.flips) == ("patch", 1, 1)
+    assert each.carriers == list(range(1, 90, 3))
+    assert max(max(box) for box in each.boxes) <= 8
+    assert each.test(honest, images).flips == 0

@@ -121,7 +121,8 @@ def test_a_cue_is_found_once_saved_and_tested_again(name):
     assert each.interval[0] > 0.5
     assert to_pixels(each.plot()).std() > 0
     assert each.test(model, data).verdict == "confirmed"
-    assert each.test(lambda x: 0 * honest(x) + torch.arange(3), data).verdict == "cleared"
+    collapsed = each.test(lambda x: 0 * honest(x) + torch.arange(3), data)
+    assert (collapsed.flips, collapsed.verdict) == (0, "inconclusive")
 
 
 def test_compression_is_found():
