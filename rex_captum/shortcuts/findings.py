@@ -13,7 +13,7 @@ from .. import storage
 from .evidence import FEWEST_PAIRS
 from .gate import Allowed, objections_to
 from .remedies import Augmentation, Remedied
-from .shortcut import Shortcut, from_plain, remedied, to_plain, with_tuples
+from .shortcut import Shortcut, from_plain, to_plain, with_tuples
 from .trials import Check
 
 MOST_TOLD = 3  # of the effects under their threshold, and of the reasons for no verdict
@@ -152,7 +152,9 @@ class Findings(list[Shortcut]):
             image: With `label`, the key or place of that part of an item, if it is in doubt.
             options: As for `augmentation`, and the `device` on which subjects are found.
         """
-        return remedied(self.augmentation, dataset, transform, balance, image, label, **options)
+        mended = Remedied(dataset, self.augmentation(**options), transform)
+        mended.prepare(image, label, balance, options.get("device"))
+        return mended
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write them to a path or an fsspec URL, whole or not at all."""

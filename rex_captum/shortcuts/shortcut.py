@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -22,6 +22,9 @@ from .retesting import retried
 from .sample import Sample
 from .sources import DataSource, Source
 from .trials import Check, Trial
+
+if TYPE_CHECKING:
+    from .findings import Findings
 
 PICTURE_SIDE, PICTURE_COLUMNS = 150, 9
 
@@ -145,12 +148,16 @@ class Shortcut(Check):
 
     def augmentation(self, **options: Any) -> Augmentation:
         """As `Findings.augmentation`, for this one alone. Calling it accepts an item for review."""
-        is_meant = self.verdict == "confirmed" or self.reason == NEEDED
-        return Augmentation([self] if is_meant else [], **options)
+        return self._alone().augmentation(**options)
 
     def remedy(self, dataset: Any, **options: Any) -> Remedied:
         """As `Findings.remedy`, in the same way."""
-        return remedied(self.augmentation, dataset, **options)
+        return self._alone().remedy(dataset, **options)
+
+    def _alone(self) -> "Findings":
+        from .findings import Findings
+
+        return Findings([replace(self, verdict="confirmed") if self.reason == NEEDED else self])
 
     def save(self, path: str | PathLike[str]) -> None:
         from .findings import Findings  # which is a list of these
@@ -179,20 +186,6 @@ def retest(shortcuts: Sequence[Shortcut], source: Source) -> list[Shortcut]:
         outcomes = retried(shortcuts, source)
         tested = [Shortcut.of(trial, check) for trial, check in outcomes]
         return with_carriers(tested, outcomes[0][0].sample) if outcomes else []
-
-
-def remedied(
-    augmentation: Callable[..., Augmentation],
-    dataset: Any,
-    transform: Callable[[Tensor], Any] | None = None,
-    balance: bool = True,
-    image: str | int | None = None,
-    label: str | int | None = None,
-    **options: Any,
-) -> Remedied:
-    mended = Remedied(dataset, augmentation(**options), transform)
-    mended.prepare(image, label, balance, options.get("device"))
-    return mended
 
 
 def to_plain(value: Any) -> Any:

@@ -44,9 +44,11 @@ class Custom(Learnt):
 
     def once_confirmed(self, sample: Sample, target: int) -> "Custom":
         """With a detector, if one can tell fresh changed images from plain ones."""
+        if self.detector is not None:
+            return self
         keys = sample.others(target)[:CHECKED_ON]
         shares = sample.stack(keys, lambda batch: self._changed(batch).float().mean((1, 2)))
-        if self.detector is not None or not shares.all():
+        if not shares.all():
             return self
         features = local_features(sample.looks, sample.shape)
         cue = self.taught(

@@ -131,18 +131,16 @@ class Trait(Donated):
 
     @classmethod
     def suspects(cls, sample: Sample, target: int) -> Iterator["Trait"]:
-        return cls().of_class(sample, sample.members(target), sample.others(target))
-
-    def of_class(self, sample: Sample, own: list[int], others: list[int]) -> Iterator["Trait"]:
         """This trait with its donors, if it goes with the class."""
-        own, others = own[:MOST_IMAGES], others[: 3 * MOST_IMAGES]
+        own, others = sample.members(target)[:MOST_IMAGES], sample.others(target)[: 3 * MOST_IMAGES]
         if len(own) < FEWEST_DONORS:
             return
-        traits = sample.measured(own + others, self.measure)
+        trait = cls()
+        traits = sample.measured(own + others, trait.measure)
         donors, controls = traits.split([len(own), len(others)])
-        features = self.features(donors), self.features(controls)
+        features = trait.features(donors), trait.features(controls)
         if goes_with(*features):
-            yield self.of(donors[standing_out(*features)], controls, sample, others)
+            yield trait.of(donors[standing_out(*features)], controls, sample, others)
 
     @cached_property
     def boundary(self) -> Boundary:
